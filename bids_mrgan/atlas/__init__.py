@@ -1,0 +1,1 @@
+"""Parcellations: their tables, files and placement on each kind of image."""

@@ -1,0 +1,1 @@
+"""The application: Nipype graphs and the commands that start them."""
