@@ -1,0 +1,33 @@
+"""Filling a template to make one HTML file that opens offline."""
+
+from functools import cache
+from pathlib import Path
+
+import jinja2
+
+from .. import __version__
+from ..atomic import write_text
+
+
+def number(value: float | None, digits: int = 2) -> str:
+    """Text for a number that may be missing."""
+    return "n/a" if value is None or value != value else f"{value:,.{digits}f}"
+
+
+@cache
+def _environment() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("bids_mrgan.reports"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters["number"] = number
+    environment.globals["version"] = __version__
+    return environment
+
+
+def write_page(path: Path, template: str, **context: object) -> None:
+    """Render `templates/<template>`, which extends base.html. Every value is escaped."""
+    write_text(path, _environment().get_template(template).render(context))

@@ -1,0 +1,1 @@
+"""A simulated multi-site infant study, for the demo and for tests."""

@@ -1,0 +1,1 @@
+"""The group level: its steps and their graph."""
