@@ -1,0 +1,1 @@
+"""The harmonizers, and the study design and storage that they share."""

@@ -1,0 +1,1 @@
+"""MR-GAN: its networks, losses and training."""

@@ -1,0 +1,67 @@
+"""A model on disk: model.json and one safetensors file. Neither can hold code."""
+
+import hashlib
+import json
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors.numpy
+
+from ..atomic import atomic, write_json
+from ..errors import DataError, MissingInputError
+
+FORMAT_VERSION = 1
+Arrays = dict[str, np.ndarray]
+
+
+def _arrays_file(folder: Path, digest: str) -> Path:
+    return folder / f"arrays-{digest[:16]}.safetensors"
+
+
+def write_model(folder: Path, description: dict[str, Any], arrays: Arrays) -> None:
+    """Replace the model in `folder`. If this is interrupted, the earlier model is still whole."""
+    content = safetensors.numpy.save({name: np.asarray(array, order="C") for name, array in arrays.items()})
+    digest = hashlib.sha256(content).hexdigest()
+    with atomic(_arrays_file(folder, digest)) as draft:
+        draft.write_bytes(content)
+    write_json(folder / "model.json", {"format_version": FORMAT_VERSION, "arrays_sha256": digest, **description})
+    for old in set(folder.glob("arrays-*.safetensors")) - {_arrays_file(folder, digest)}:
+        old.unlink()
+
+
+def damaged(folder: Path, cause: str) -> DataError:
+    return DataError(f"The model in {folder} is damaged: {cause}. Copy the whole folder again, or fit it anew.")
+
+
+def read_model(folder: Path) -> tuple[dict[str, Any], Arrays]:
+    path = folder / "model.json"
+    if not path.is_file():
+        raise MissingInputError(f"{folder} has no model.json. Name a model's own folder, such as OUT_DIR/models/mrgan.")
+    try:
+        description = json.loads(path.read_bytes())
+        if (version := description["format_version"]) != FORMAT_VERSION:
+            raise DataError(
+                f"The model in {folder} has format version {version}, and this release reads version "
+                f"{FORMAT_VERSION}. Upgrade bids_mrgan."
+            )
+        digest = f"{int(description['arrays_sha256'], 16):064x}"
+    except DataError:
+        raise
+    except (ValueError, KeyError, TypeError) as error:
+        raise damaged(folder, f"model.json cannot be read ({error})") from error
+    file = _arrays_file(folder, digest)
+    if not file.is_file():
+        raise damaged(folder, f"{file.name} is missing")
+    content = file.read_bytes()
+    if hashlib.sha256(content).hexdigest() != digest:
+        raise damaged(folder, f"{file.name} does not match its checksum")
+    return description, safetensors.numpy.load(content)
+
+
+def nest(prefix: str, arrays: Arrays) -> Arrays:
+    return {f"{prefix}/{name}": array for name, array in arrays.items()}
+
+
+def unnest(prefix: str, arrays: Arrays) -> Arrays:
+    return {name.removeprefix(f"{prefix}/"): array for name, array in arrays.items() if name.startswith(f"{prefix}/")}
