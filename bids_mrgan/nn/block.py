@@ -6,7 +6,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.parametrizations import spectral_norm
 
-from .reference import STATES, TAPS, Weights, mix
+from .backends import mix
+from .reference import STATES, TAPS, Weights
 
 
 class MambaBlock(nn.Module):
