@@ -1,0 +1,105 @@
+"""The table that names an atlas's parcels and fixes their order."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from ..errors import DataError
+from ..tables import Table, read_table
+
+MAX_PARCELS = 2000
+UNASSIGNED = "Other"
+
+
+@dataclass(frozen=True)
+class Parcels:
+    """An atlas's parcels, in the order of every series and matrix.
+
+    `label` is the A of `atlas-A`, `indices` are the values in the atlas image, `centroids` are RAS mm,
+    and `colors` are `#rrggbb`.
+    """
+
+    label: str
+    indices: tuple[int, ...]
+    names: tuple[str, ...]
+    networks: tuple[str, ...] | None = None
+    centroids: tuple[tuple[float, ...], ...] | None = None
+    colors: tuple[str, ...] | None = None
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    @property
+    def network_names(self) -> tuple[str, ...]:
+        """Each network once, in order of first appearance; empty if the atlas has none."""
+        return tuple(dict.fromkeys(self.networks or ()))
+
+
+def read_labels(path: Path, label: str) -> Parcels:
+    """Read `index` and `name`, and `network`, `x`, `y`, `z` and `color` where present. Index 0 is background."""
+    table = read_table(path, keys=("index", "name"))
+    remedy = "An atlas table needs the columns index and name, and may have network."
+    table = _without_background(table, table.require("index", remedy))
+    indices = _whole_numbers(table, table.require("index"))
+    names = table.columns[table.find("name", "label") or table.require("name", remedy)]
+    _check_parcels(table, indices, names)
+    return Parcels(label, tuple(indices), tuple(names), _networks(table), _centroids(table), _colors(table))
+
+
+def label_from_name(path: Path) -> str:
+    """The atlas label in a file's name: its `atlas` or `seg` entity, or else the letters and digits of its stem."""
+    stem = path.name.split(".")[0]
+    entity = re.search(r"(?:^|_)(?:atlas|seg)-([A-Za-z0-9]+)", stem)
+    return entity[1] if entity else re.sub("[^A-Za-z0-9]", "", stem.removesuffix("_dseg")) or "Custom"
+
+
+def _without_background(table: Table, index: str) -> Table:
+    rows = [row for row, value in enumerate(table.numbers(index)) if value != 0]
+    columns = {name: [cells[row] for row in rows] for name, cells in table.columns.items()}
+    return Table(table.path, columns, [table.lines[row] for row in rows])
+
+
+def _whole_numbers(table: Table, column: str) -> list[int]:
+    values = table.numbers(column)
+    for line, value in zip(table.lines, values, strict=True):
+        if not 0 < value < 2**31 or not value.is_integer():
+            raise DataError(f"{table.path}, line {line}: index is {value:g}. Give the parcel's value in the image.")
+    return [int(value) for value in values]
+
+
+def _check_parcels(table: Table, indices: Sequence[int], names: Sequence[str]) -> None:
+    if not 2 <= len(names) <= MAX_PARCELS:
+        raise DataError(f"{table.path} lists {len(names)} parcels. Use an atlas with 2 to {MAX_PARCELS}.")
+    for line, name in zip(table.lines, names, strict=True):
+        # Names head the columns of TSVs, where a spreadsheet would run these as formulas.
+        if not name or name == "Node" or name[0] in "=+-@" or re.search(r'[\t\r\n"]', name):
+            raise DataError(
+                f"{table.path}, line {line}: {name!r} cannot name a parcel. Give a name other than Node, "
+                "without tabs or quotes, that starts with a letter or digit."
+            )
+    for what, values in (("index", indices), ("name", names)):
+        value, count = Counter(map(str, values)).most_common(1)[0]
+        if count > 1:
+            raise DataError(f"{table.path} gives {count} parcels the {what} {value}. Make each one unique.")
+
+
+def _networks(table: Table) -> tuple[str, ...] | None:
+    column = table.find("network")
+    cells = [cell if cell.lower() not in ("n/a", "na") else "" for cell in table.columns[column]] if column else []
+    if not any(cells):
+        return None
+    spellings: dict[str, str] = {}
+    return tuple(spellings.setdefault(cell.casefold(), cell or UNASSIGNED) for cell in cells)
+
+
+def _centroids(table: Table) -> tuple[tuple[float, ...], ...] | None:
+    columns = [column for axis in "xyz" if (column := table.find(axis))]
+    return tuple(zip(*map(table.numbers, columns), strict=True)) if len(columns) == 3 else None
+
+
+def _colors(table: Table) -> tuple[str, ...] | None:
+    column = table.find("color", "colour")
+    cells = table.columns[column] if column else [""]
+    return tuple(cells) if all(re.fullmatch("#[0-9a-fA-F]{6}", cell) for cell in cells) else None

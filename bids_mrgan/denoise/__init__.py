@@ -1,0 +1,1 @@
+"""Removing motion and other nuisance signals from parcel series, in XCP-D's order."""

@@ -1,0 +1,1 @@
+"""Finding preprocessed runs, and reading each kind as parcel series."""

@@ -1,0 +1,1 @@
+"""The two commands: `bids_mrgan`, the BIDS App, and `mrgan`, its tools."""

@@ -1,0 +1,40 @@
+"""`mrgan atlas`: download the atlas files ahead of an offline run."""
+
+import argparse
+from typing import Any
+
+from .parser import absolute_path
+
+
+def add_parser(subparsers: Any) -> None:
+    summary = "download the atlas files, for machines without a network"
+    parser = subparsers.add_parser("atlas", help=summary, description=summary.capitalize())
+    parser.add_argument(
+        "folder",
+        metavar="DIR",
+        nargs="?",
+        type=absolute_path,
+        help="where to put them (default: BIDS_MRGAN_ATLAS_DIR, or else your cache)",
+    )
+    parser.add_argument(
+        "--for",
+        dest="bids_dir",
+        metavar="BIDS_DIR",
+        type=absolute_path,
+        help="also download the infant warps that this dataset needs, about 143 MB for each cohort",
+    )
+    parser.set_defaults(run=run)
+
+
+def run(args: argparse.Namespace) -> None:
+    from bids_mrgan.atlas.store import AtlasStore
+    from bids_mrgan.inputs.discovery import Selection, find_dataset
+
+    store = AtlasStore.at(args.folder)
+    runs = (
+        [run for scan in find_dataset(args.bids_dir, Selection()).scans for run in scan.runs] if args.bids_dir else []
+    )
+    store.fetch_atlases()
+    for cohort in sorted({run.cohort for run in runs if run.needs_cohort_warp and run.cohort}):
+        print(f"The warp to MNIInfant cohort {cohort} is {store.cohort_warp(cohort)}")
+    print(f"The atlas files are in {store.folder}\nUse them with --atlas-dir or BIDS_MRGAN_ATLAS_DIR.")

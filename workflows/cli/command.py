@@ -1,0 +1,64 @@
+"""What both commands do around their work: messages, signals and exit codes."""
+
+import errno
+import logging
+import signal
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from bids_mrgan.errors import AppError, OutputError, TemporaryError
+
+from ..logs import LOGGER, terminal_log
+
+IO_ERROR = 74
+_CANNOT_CREATE = (errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOTDIR, errno.EEXIST)
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+
+def run_command(work: Callable[[logging.Handler], int | None]) -> int:
+    """Call `work` with the terminal's log handler, and turn what it raises into one message and an exit code."""
+    with terminal_log() as terminal:
+        try:
+            with _terminate_as_interrupt():
+                return work(terminal) or 0
+        except AppError as error:
+            message, code = str(error), error.exit_code
+        except OSError as error:
+            message, code = _explain(error)
+        except MemoryError:
+            message, code = "Out of memory. Run it again with more memory or a lower --nprocs.", 1
+        except KeyboardInterrupt:
+            message, code = "Interrupted. The same command continues from here.", TemporaryError.exit_code
+        except Exception:
+            LOGGER.debug("Unexpected failure", exc_info=True)
+            raise
+        LOGGER.error(message)
+        return code
+
+
+def _explain(error: OSError) -> tuple[str, int]:
+    cause = f"{error.filename}: {error.strerror}" if error.filename else error.strerror or str(error)
+    if error.errno in _NO_ROOM:
+        return f"{cause}. Make room in the output and work folders, then run the same command again.", IO_ERROR
+    if error.errno in _CANNOT_CREATE:
+        return f"{cause}. Choose output and work folders that you can write to.", OutputError.exit_code
+    return f"{cause}. Check the file and its disk, then run the same command again.", IO_ERROR
+
+
+@contextmanager
+def _terminate_as_interrupt() -> Iterator[None]:
+    """Unwind on a scheduler's SIGTERM as on Ctrl-C, so that drafts and scratch files are removed."""
+
+    def interrupt(*_: object) -> None:
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)  # it can arrive twice, and must not cut the clean-up short
+        raise KeyboardInterrupt
+
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    previous = signal.signal(signal.SIGTERM, interrupt)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, previous)

@@ -1,0 +1,34 @@
+"""`mrgan`: the tools around the BIDS App."""
+
+import logging
+from collections.abc import Sequence
+from functools import partial
+
+from bids_mrgan import __version__
+
+from ..resources import prepare_environment
+from . import atlas
+from .command import run_command
+from .parser import Parser
+
+# Each has `add_parser(subparsers)`, which sets the default `run` to a function of the parsed arguments.
+_TOOLS = (atlas,)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    return run_command(partial(_run, argv))
+
+
+def build_parser() -> Parser:
+    parser = Parser(prog="mrgan", description="Tools around the bids_mrgan BIDS App.")
+    parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
+    subparsers = parser.add_subparsers(title="tools", metavar="TOOL", required=True)
+    for tool in _TOOLS:
+        tool.add_parser(subparsers)
+    return parser
+
+
+def _run(argv: Sequence[str] | None, terminal: logging.Handler) -> int | None:
+    args = build_parser().parse_args(argv)
+    prepare_environment()
+    return args.run(args)

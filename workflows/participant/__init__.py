@@ -1,0 +1,1 @@
+"""The participant level: from preprocessed runs to one matrix a scan."""
