@@ -1,5 +1,6 @@
 """The bidirectional Mamba block and its back ends."""
 
 from .block import MambaBlock, takes_weight_decay
+from .linear import Linear
 
-__all__ = ["MambaBlock", "takes_weight_decay"]
+__all__ = ["Linear", "MambaBlock", "takes_weight_decay"]

@@ -4,9 +4,11 @@ import math
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 from torch.nn.utils.parametrizations import spectral_norm
 
 from .backends import mix
+from .linear import Linear, linear
 from .reference import STATES, TAPS, Weights
 
 
@@ -27,8 +29,8 @@ class MambaBlock(nn.Module):
         super().__init__()
         inner, rank = 2 * width, math.ceil(width / 16)
         self.norm = nn.RMSNorm(width, eps=1e-5)
-        self.in_proj = nn.Linear(width, 2 * inner, bias=False)
-        self.out_proj = nn.Linear(inner, width, bias=False)
+        self.in_proj = Linear(width, 2 * inner, bias=False)
+        self.out_proj = Linear(inner, width, bias=False)
         self.conv = _uniform(TAPS, 2, TAPS, inner)
         self.conv_bias = _uniform(TAPS, 2, inner)
         self.select = _uniform(inner, 2, rank + 2 * STATES, inner)
@@ -51,7 +53,9 @@ class MambaBlock(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         x = x.to(self.D.dtype)  # the residual stream keeps full precision under autocast
-        return torch.add(x, self.out_proj(mix(self.in_proj(self.norm(x)), self.weights)), alpha=self.scale)
+        # The norm's gain goes into the weight, which saves a pass over the tokens and a copy of them.
+        vz = linear(F.rms_norm(x, x.shape[-1:], eps=self.norm.eps), self.in_proj.weight * self.norm.weight)
+        return torch.add(x, self.out_proj(mix(vz, self.weights)), alpha=self.scale)
 
 
 def takes_weight_decay(name: str, parameter: Tensor) -> bool:
