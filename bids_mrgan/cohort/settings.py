@@ -1,0 +1,58 @@
+"""The choices that the group level leaves to the user. Nothing here imports a numerical library."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+METHODS = ("mrgan", "combat", "transport")
+UNITS_PER_YEAR = {"days": 365.25, "weeks": 365.25 / 7, "months": 12.0, "years": 1.0}
+
+
+@dataclass(frozen=True)
+class Demographics:
+    """Where one dataset's sites, ages and covariates are. None asks for the default, which may be absent."""
+
+    participants: Path | None = None
+    site_column: str | None = None
+    site_pattern: str | None = None
+    age_column: str | None = None
+    age_unit: str | None = None
+    covariates: tuple[str, ...] | None = None
+    state_column: str | None = None
+    dataset_name: str | None = None
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Who is in the study. Ages are in years, and an empty tuple of labels means all."""
+
+    age_range: tuple[float, float] | None = None
+    max_mean_fd: float | None = None
+    exclude: Path | None = None
+    subjects: tuple[str, ...] = ()
+    sessions: tuple[str, ...] = ()
+    tasks: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Training:
+    reference_site: str | None = None
+    preset: str = "default"
+    epochs: int | None = None
+    random_seed: int = 0
+
+
+@dataclass(frozen=True)
+class GroupSettings:
+    """`methods` are those whose matrices are written. With `model`, that stored model is the only one."""
+
+    demographics: Demographics = field(default_factory=Demographics)
+    selection: Selection = field(default_factory=Selection)
+    training: Training = field(default_factory=Training)
+    pool: Path | None = None
+    methods: tuple[str, ...] = ("mrgan",)
+    fit_on: tuple[str, str] | None = None
+    model: Path | None = None
+    add_sites: bool = False
+    device: str = "auto"
+    split_by: tuple[str, ...] | None = None
+    adjust_motion: bool = False

@@ -1,0 +1,161 @@
+"""The options that describe the study, choose who is in it, and set the harmonization."""
+
+import argparse
+import re
+
+from bids_mrgan.cohort.settings import METHODS, UNITS_PER_YEAR, Demographics, GroupSettings, Selection, Training
+from bids_mrgan.errors import UsageError
+
+from .parser import absolute_path, number
+
+
+def add_options(parser: argparse.ArgumentParser) -> None:
+    _add_demographics(parser.add_argument_group("demographics"))
+    _add_selection(parser.add_argument_group("who is in the study (group level)"))
+    _add_harmonization(parser.add_argument_group("harmonization (group level; --model at both)"))
+    report = parser.add_argument_group("trajectories (group level)")
+    report.add_argument(
+        "--split-by",
+        nargs="*",
+        metavar="COLUMN",
+        help="also fit a curve for each value of these (default: sex, state and categorical covariates)",
+    )
+    report.add_argument("--adjust-motion", action="store_true", help="fit curves and centiles at equal mean FD")
+
+
+def _add_demographics(group: argparse._ArgumentGroup) -> None:
+    group.add_argument(
+        "--participants",
+        type=absolute_path,
+        metavar="FILE",
+        help="a table of sites and ages, or the raw BIDS dataset (default: the tables in BIDS_DIR)",
+    )
+    group.add_argument("--site-column", metavar="COLUMN", help="default: site; without one, the dataset is one site")
+    group.add_argument(
+        "--site-pattern", type=_pattern, metavar="REGEX", help="the part of that column that is the site"
+    )
+    group.add_argument("--age-column", metavar="COLUMN", help="default: age, or a name such as age_months")
+    group.add_argument(
+        "--age-unit",
+        type=lambda text: text.lower().removesuffix("s") + "s",
+        choices=list(UNITS_PER_YEAR),
+        help="default: as the column's name or sidecar says, or else years",
+    )
+    group.add_argument(
+        "--covariates",
+        nargs="*",
+        action="extend",
+        metavar="COLUMN",
+        help="what to protect beside age (default: sex, if present)",
+    )
+    group.add_argument(
+        "--state-column", metavar="COLUMN", help="asleep or awake; protected where it varies within sites"
+    )
+    group.add_argument(
+        "--dataset-name", metavar="NAME", help="the site, if the table has none (default: BIDS_DIR's name)"
+    )
+
+
+def _add_selection(group: argparse._ArgumentGroup) -> None:
+    group.add_argument(
+        "--age-range", nargs=2, type=number(float), metavar=("MIN", "MAX"), help="in years, whatever the table's unit"
+    )
+    group.add_argument(
+        "--max-mean-fd", type=number(float), metavar="MM", help="exclude scans that move more on average"
+    )
+    group.add_argument(
+        "--exclude", type=absolute_path, metavar="FILE", help="participants or scans to leave out, one a line"
+    )
+    group.add_argument(
+        "--pool",
+        type=absolute_path,
+        metavar="FILE",
+        help="a table of further datasets: name, and path of its participant-level output",
+    )
+
+
+def _add_harmonization(group: argparse._ArgumentGroup) -> None:
+    group.add_argument(
+        "--method",
+        nargs="+",
+        action="extend",
+        type=str.lower,
+        choices=[*METHODS, "none"],
+        help="whose matrices are written (default: mrgan)",
+    )
+    group.add_argument("--preset", choices=("default", "paper"), help="MR-GAN's size and losses; paper needs a GPU")
+    group.add_argument(
+        "--epochs", type=number(int, 1), metavar="N", help="MR-GAN's training length (default: the preset's)"
+    )
+    group.add_argument(
+        "--reference-site", metavar="SITE", help="the site that others are mapped to (default: the largest)"
+    )
+    group.add_argument("--fit-on", type=_condition, metavar="COLUMN=VALUE", help="fit on these scans, and apply to all")
+    group.add_argument("--model", type=absolute_path, metavar="DIR", help="apply this stored model and fit nothing")
+    group.add_argument(
+        "--add-sites", action="store_true", help="first extend a copy of --model to the sites that it lacks"
+    )
+    group.add_argument("--device", default="auto", help="auto, cpu, cuda or cuda:N (default: auto)")
+    group.add_argument("--random-seed", type=number(int, 0, 2**32 - 1), default=0, metavar="N", help="default: 0")
+
+
+def _pattern(text: str) -> str:
+    try:
+        return re.compile(text).pattern
+    except re.error as error:
+        raise argparse.ArgumentTypeError(f"{text} is not a regular expression: {error}") from error
+
+
+def _condition(text: str) -> tuple[str, str]:
+    column, _, value = (part.strip() for part in text.partition("="))
+    if not (column and value):
+        raise argparse.ArgumentTypeError(f"must be COLUMN=VALUE, such as diagnosis=control, not {text}")
+    return column, value
+
+
+def _columns(names: list[str] | None) -> tuple[str, ...] | None:
+    return None if names is None else tuple(part.strip() for name in names for part in name.split(",") if part.strip())
+
+
+def demographics(args: argparse.Namespace) -> Demographics:
+    return Demographics(
+        participants=args.participants,
+        site_column=args.site_column,
+        site_pattern=args.site_pattern,
+        age_column=args.age_column,
+        age_unit=args.age_unit,
+        covariates=_columns(args.covariates),
+        state_column=args.state_column,
+        dataset_name=args.dataset_name,
+    )
+
+
+def group_settings(args: argparse.Namespace) -> GroupSettings:
+    _check(args)
+    labels = (tuple(values or ()) for values in (args.participant_label, args.session_id, args.task_id))
+    return GroupSettings(
+        demographics=demographics(args),
+        selection=Selection(args.age_range and tuple(args.age_range), args.max_mean_fd, args.exclude, *labels),
+        training=Training(args.reference_site, args.preset or "default", args.epochs, args.random_seed),
+        pool=args.pool,
+        methods=tuple(method for method in METHODS if method in (args.method or ([] if args.model else ["mrgan"]))),
+        fit_on=args.fit_on,
+        model=args.model,
+        add_sites=args.add_sites,
+        device=args.device,
+        split_by=_columns(args.split_by),
+        adjust_motion=args.adjust_motion,
+    )
+
+
+def _check(args: argparse.Namespace) -> None:
+    if args.age_range and args.age_range[0] > args.age_range[1]:
+        raise UsageError("--age-range takes the lower age first, in years.")
+    if args.add_sites and not args.model:
+        raise UsageError("--add-sites extends a stored model. Name it with --model.")
+    if args.model and (args.preset or args.epochs or (args.fit_on and not args.add_sites)):
+        raise UsageError("--model fits nothing, so --preset, --epochs and --fit-on do not apply. Leave them out.")
+    if args.bids_filter_file:
+        raise UsageError(
+            "--bids-filter-file is for the participant level. Here, use --task-id, --session-id or --exclude."
+        )
