@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 
 os.environ["NIPYPE_NO_ET"] = "1"
+os.environ["BIDS_MRGAN_OFFLINE"] = "1"
 
 
 @pytest.fixture(scope="session")
