@@ -37,7 +37,7 @@ class MambaBlock(nn.Module):
         self.step = _uniform(rank, 2, rank, inner)
         first_steps = torch.empty(2, inner).uniform_(math.log(0.001), math.log(0.1)).exp()
         self.step_bias = nn.Parameter(first_steps.expm1().log())
-        self.A_log = nn.Parameter(torch.arange(1.0, STATES + 1).log()[:, None].repeat(2, 1, inner))
+        self.A_log = nn.Parameter(torch.arange(1.0, STATES + 1).log().repeat(2, inner, 1))
         self.D = nn.Parameter(torch.ones(2, inner))
         # Spectral normalisation would undo a scaled initialisation, so there the factor stays outside the weight.
         self.scale = depth**-0.5 if spectral else 1.0

@@ -22,21 +22,21 @@ class Weights(NamedTuple):
     select: Tensor  # (2, R + 2N, E); gives the low-rank step, B and C
     step: Tensor  # (2, R, E)
     step_bias: Tensor  # (2, E)
-    A_log: Tensor  # (2, N, E)
+    A_log: Tensor  # (2, E, N)
     D: Tensor  # (2, E)
 
 
 def selective_scan(u: Tensor, delta: Tensor, A: Tensor, B: Tensor, C: Tensor, D: Tensor, bias: Tensor) -> Tensor:
     """Run the state-space recurrence along the tokens.
 
-    `u`, `delta` and the result are (batch, L, E), `B` and `C` (batch, L, N), `A` (N, E), `D` and `bias` (E,).
+    `u`, `delta` and the result are (batch, L, E), `B` and `C` (batch, L, N), `A` (E, N), `D` and `bias` (E,).
     """
     step = F.softplus(delta + bias)
     state = torch.zeros_like(A)
     outputs = []
     for step_t, u_t, B_t, C_t in zip(*(x.unbind(1) for x in (step, u, B, C)), strict=True):
-        state = torch.exp(step_t[:, None] * A) * state + (step_t * u_t)[:, None] * B_t[..., None]
-        outputs.append((state * C_t[..., None]).sum(1))
+        state = torch.exp(step_t[..., None] * A) * state + (step_t * u_t)[..., None] * B_t[:, None]
+        outputs.append((state * C_t[:, None]).sum(-1))
     return torch.stack(outputs, 1) + D * u
 
 

@@ -22,7 +22,7 @@ def mix(vz: Tensor, weights: Weights) -> Tensor:
     """`reference.mix` for float32 or bfloat16 on a CPU."""
     w = weights
     singles = torch.stack([w.conv_bias, w.step_bias, w.D], 1)
-    tables = torch.cat([w.conv, singles, -w.A_log.exp(), w.step, w.select], 1)
+    tables = torch.cat([w.conv, singles, -w.A_log.exp().mT, w.step, w.select], 1)
     channels = tables.shape[-1]
     if channels % LANES == 0:
         return _Mix.apply(vz.contiguous(), tables)
