@@ -1,10 +1,9 @@
-"""What all figures share: type, colours, and the way into a page."""
+"""What all figures share: type, colour maps, and the way into a page."""
 
 import base64
 import io
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from itertools import cycle
 from pathlib import Path
 from typing import Any
 
@@ -15,21 +14,11 @@ from matplotlib.figure import Figure
 from matplotlib.image import AxesImage
 
 from ..atomic import atomic
+from .colors import GREY, INK
 
-INK, GREY, BLUE, RED = "#1c2430", "#8a93a0", "#0072b2", "#d55e00"
-METHOD_LABELS = {"raw": "Raw", "combat": "ComBat", "transport": "Transport", "mrgan": "MR-GAN"}
-METHOD_COLORS = {"raw": GREY, "combat": "#e69f00", "transport": "#009e73", "mrgan": BLUE}
 DIVERGING = matplotlib.colormaps["RdBu_r"].with_extremes(bad="#bbbbbb")
 SEQUENTIAL = matplotlib.colormaps["viridis"].with_extremes(bad="#bbbbbb")
 
-# Okabe and Ito's colour-blind-safe set, then Paul Tol's. No palette keeps twenty colours apart for every
-# reader, so each site has a marker as well.
-PALETTE = (
-    *("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#d55e00", "#56b4e9"),
-    *("#332288", "#999933", "#882255", "#44aa99", "#aa4499", "#117733", "#ddcc77", "#cc6677"),
-    *("#6699cc", "#997700", "#004488", "#ee99aa", "#663333", "#777777"),
-)
-_MARKERS = "os^DvPX"
 _STYLE: dict[Any, Any] = {
     "font.size": 9,
     "axes.titlesize": 10,
@@ -55,14 +44,6 @@ def styled() -> Iterator[None]:
 def new_figure(height: float, width: float = 11) -> Figure:
     """A figure, in inches, that needs neither pyplot nor a screen. The default width fills the page."""
     return Figure(figsize=(width, height), layout="constrained")
-
-
-def site_colors(sites: Iterable[str]) -> dict[str, str]:
-    return dict(zip(sorted(set(sites)), cycle(PALETTE)))
-
-
-def site_markers(sites: Iterable[str]) -> dict[str, str]:
-    return dict(zip(sorted(set(sites)), cycle(_MARKERS)))
 
 
 def data_uri(figure: Figure, *, dpi: int = 130, photo: bool = False) -> str:
