@@ -1,0 +1,102 @@
+"""The datasets of a study: the main one, and those that --pool adds."""
+
+import json
+import re
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from ..derivatives.dataset import is_output
+from ..errors import DataError, MissingInputError
+from ..tables import Table, read_table
+from .ages import unit_in
+from .cells import cell_value, name_key
+from .settings import UNITS_PER_YEAR, Demographics
+
+_OPTIONS = ("site_column", "site_pattern", "age_column")
+_COLUMNS = ("name", "path", "participants", "age_unit", *_OPTIONS)
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """`root` is its participant-level output, `source` what that was made from, and `target` takes new matrices.
+
+    `constants` are traits that all its scans share, by `name_key`.
+    """
+
+    name: str
+    root: Path
+    source: Path
+    target: Path
+    demographics: Demographics
+    constants: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def is_pooled(self) -> bool:
+        return self.root != self.target
+
+
+def main_dataset(bids_dir: Path, out_dir: Path, demographics: Demographics) -> Dataset:
+    return Dataset(demographics.dataset_name or bids_dir.name, out_dir, bids_dir, out_dir, demographics)
+
+
+def read_pool(path: Path, main: Dataset) -> list[Dataset]:
+    """The further datasets. Relative paths start from the table's own folder."""
+    table = read_table(path, keys=("name", "path"))
+    for column in ("name", "path"):
+        table.require(column, f"A --pool table has the columns {', '.join(_COLUMNS)}; the first two are required.")
+    datasets = [main]
+    for row, line in enumerate(table.lines):
+        dataset = _dataset(table, row, main)
+        for other in datasets:
+            if name_key(other.name) == name_key(dataset.name) or other.root == dataset.root:
+                raise DataError(
+                    f"{path}, line {line}: {dataset.name} repeats the name or folder of {other.name} ({other.root}). "
+                    "List each further dataset once, and leave out the main one, which --dataset-name names."
+                )
+        datasets.append(dataset)
+    return datasets[1:]
+
+
+def _dataset(table: Table, row: int, main: Dataset) -> Dataset:
+    known = {column: name for name in _COLUMNS if (column := table.find(name))}
+    filled = {column: cells[row] for column, cells in table.columns.items() if cell_value(cells[row])}
+    given = {known[column]: text for column, text in filled.items() if column in known}
+    place, name = f"{table.path}, line {table.lines[row]}", " ".join(given.get("name", "").split())
+    if not re.fullmatch(r"\w[\w .+-]*", name) or "path" not in given:
+        raise DataError(f"{place} needs a path, and a name of letters, digits, spaces or hyphens (found: {name!r}).")
+    root = _resolve(table.path, given["path"])
+    if not is_output(root):
+        raise MissingInputError(
+            f"{place}: {root} is not an output folder of bids_mrgan. Run the participant level on that dataset, and "
+            "give its OUT_DIR, in full or relative to this table."
+        )
+    if main.root.is_relative_to(root) and main.root != root:
+        raise DataError(f"{place}: the output folder is inside {root}, which is never written to. Move it out.")
+    unit = given.get("age_unit")
+    if unit and not unit_in(unit):
+        raise DataError(f"{place}: age_unit is {unit!r}. Write one of {', '.join(UNITS_PER_YEAR)}.")
+    try:
+        re.compile(given.get("site_pattern", ""))
+    except re.error as error:
+        raise DataError(f"{place}: site_pattern is not a regular expression ({error}). Correct it.") from error
+    demographics = replace(
+        main.demographics,
+        participants=_resolve(table.path, given["participants"]) if "participants" in given else None,
+        site_column=given.get("site_column"),
+        site_pattern=given.get("site_pattern"),
+        age_column=given.get("age_column"),
+        age_unit=unit and unit_in(unit),
+        dataset_name=name,
+    )
+    constants = {name_key(column): text for column, text in filled.items() if column not in known}
+    return Dataset(name, root, _source(root), main.root / "pooled" / name, demographics, constants)
+
+
+def _resolve(table: Path, cell: str) -> Path:
+    return (table.parent / Path(cell).expanduser()).resolve()
+
+
+def _source(root: Path) -> Path:
+    links = json.loads((root / "dataset_description.json").read_bytes()).get("DatasetLinks", {})
+    source = (root / links.get("preprocessed", ".")).resolve()
+    return source if source.is_dir() else root

@@ -1,0 +1,118 @@
+"""Harmonizers as the command line uses them: made from settings, and tied to the data that they fit."""
+
+import hashlib
+import json
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from ..atlas.parcels import Parcels
+from ..errors import DataError
+from ..harmonize.base import Harmonizer
+from ..harmonize.loading import harmonizer_class
+from .cells import counted, some
+from .covariates import Coding, stored_coding
+from .notes import Notes
+from .settings import Training
+
+
+def digest(*content: object) -> str:
+    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def harmonizer_settings(method: str, training: Training) -> dict[str, Any]:
+    """The settings that change what `method` learns."""
+    shared = {
+        "reference_site": training.reference_site,
+        "random_state": 0 if method == "combat" else training.random_seed,
+    }
+    return shared | ({"preset": training.preset, "epochs": training.epochs} if method == "mrgan" else {})
+
+
+def new_harmonizer(
+    method: str, training: Training, device: str = "auto", checkpoint_dir: Path | None = None
+) -> Harmonizer:
+    machine = {"device": device, "checkpoint_dir": checkpoint_dir} if method == "mrgan" else {}
+    return harmonizer_class(method)(**harmonizer_settings(method, training) | machine)
+
+
+def model_id(folder: Path) -> str:
+    """Differs between any two models: model.json holds the checksum of the arrays."""
+    return hashlib.sha256((folder / "model.json").read_bytes()).hexdigest()[:16]
+
+
+def coding_of(model: Harmonizer) -> Coding:
+    return stored_coding(model.provenance, model.design_.scales, model.design_.levels)
+
+
+def protected_by(model: Harmonizer) -> list[str]:
+    design = model.design_
+    return [*(["age"] if design.knots else []), *design.scales, *design.levels]
+
+
+def person_keys(table: pd.DataFrame) -> list[str]:
+    """Tells later runs who a model was fitted on, without putting their labels in it."""
+    return [digest(site, label)[:12] for site, label in zip(table["site"], table["participant_id"], strict=True)]
+
+
+def distinct(settings: Iterable[dict[str, Any]]) -> list[dict[str, Any]]:
+    return [json.loads(text) for text in sorted({json.dumps(entry, sort_keys=True) for entry in settings})]
+
+
+def record_scans(model: Harmonizer, table: pd.DataFrame, parcels: Parcels) -> None:
+    """Add the scans that the model has just learnt from to its provenance."""
+    stored = model.provenance
+    by_site = {str(site): distinct(settings) for site, settings in table.groupby("site")["processing"]}
+    stored |= {
+        "atlas": parcels.label,
+        "parcel_names": list(parcels.names),
+        "denoising_by_site": stored.get("denoising_by_site", {}) | by_site,
+        "fitted_people": sorted({*stored.get("fitted_people", ()), *person_keys(table)}),
+    }
+
+
+def check_scans(model: Harmonizer, table: pd.DataFrame, parcels: Parcels, notes: Notes) -> None:
+    """Refuse another atlas, or scans that were processed unlike those from which their site's effect was learnt."""
+    model.require(atlas=parcels.label, parcel_names=list(parcels.names))
+    if model.parcels_ != len(parcels):
+        raise DataError(f"The scans have {len(parcels)} parcels and the model has {model.parcels_}. Use its atlas.")
+    by_site = model.provenance.get("denoising_by_site", {})
+    if not by_site:
+        notes.warn("The model does not record its atlas and denoising, so it could not be checked that they match.")
+    for scan, site, settings in zip(table["scan"], table["site"], table["processing"], strict=True):
+        if site in by_site and settings not in by_site[site]:
+            nearest = min((_differences(known, settings) for known in by_site[site]), key=len)
+            raise DataError(
+                f"{scan} was not processed as the model's scans from {site} were: {'; '.join(nearest)}. "
+                "Run the participant level with the model's denoising settings, or fit a new model."
+            )
+    _note_ages(model, table, notes)
+
+
+def _differences(known: dict[str, Any], given: dict[str, Any]) -> list[str]:
+    names = sorted(name for name in known.keys() | given.keys() if known.get(name) != given.get(name))
+    return [f"{name} is {known.get(name)} in the model and {given.get(name)} here" for name in names]
+
+
+def _note_ages(model: Harmonizer, table: pd.DataFrame, notes: Notes) -> None:
+    if model.age_ranges_:
+        low, high = (pick(age for ages in model.age_ranges_.values() for age in ages) for pick in (min, max))
+        if outside := int(((table["age"] < low) | (table["age"] > high)).sum()):
+            notes.warn(
+                f"The model was fitted on ages {low:.3g} to {high:.3g} years. Outside them: {counted(outside, 'scan')}."
+            )
+
+
+def unknown_sites(model: Harmonizer, sites: Iterable[str]) -> list[str]:
+    return sorted(set(sites) - set(model.sites_))
+
+
+def refuse_unknown_sites(model: Harmonizer, sites: Iterable[str]) -> None:
+    if unknown := unknown_sites(model, sites):
+        raise DataError(
+            f"The model does not know the site {some(unknown)}; it knows {some(model.sites_, 40)}. Correct the name "
+            "(--site-column, or --dataset-name for a dataset with one site), or extend the model at the group level "
+            "with --add-sites."
+        )

@@ -1,0 +1,151 @@
+"""One table of every scan found, with its site, age and quality measures."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from ..derivatives.names import matrix_path
+from ..derivatives.records import ScanRecord
+from ..errors import DataError
+from .ages import Rules, read_ages
+from .cells import name_key, one_spelling, some, to_number
+from .datasets import Dataset
+from .demographics import SEX, has_column, is_coded, read_sites, read_trait, trait_name
+from .notes import Notes
+from .sheets import ScanId, Sheets
+
+MEASURES = (
+    "mean_fd",
+    "seconds_kept",
+    "frames",
+    "frames_kept",
+    "degrees_of_freedom",
+    "missing_parcels",
+    "repetition_time",
+)
+_OWN_TRAITS = ("task", "dataset", "site", "mean_fd")
+
+
+@dataclass
+class Roster:
+    """`table` has the same columns in every study. `traits` has the user's, as text, for the same rows.
+
+    `coded` names the traits that are levels even if they look like numbers.
+    """
+
+    table: pd.DataFrame
+    traits: pd.DataFrame
+    coded: set[str]
+
+    @property
+    def used(self) -> np.ndarray:
+        return (self.table["status"] == "done").to_numpy()
+
+    def drop(self, rows: pd.Series | np.ndarray, reason: str | pd.Series, status: str = "excluded") -> None:
+        """Take scans out of the study. One that is already out keeps its first reason."""
+        rows = np.asarray(rows, dtype=bool) & self.used
+        self.table.loc[rows, "reason"] = reason if isinstance(reason, str) else reason[rows]
+        self.table.loc[rows, "status"] = status
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """The columns to read beside site and sex, and the spellings of sites that a stored model has fixed."""
+
+    traits: tuple[str, ...] = ()
+    optional: tuple[str, ...] = (SEX,)
+    ages: bool = True
+    sites: tuple[str, ...] = ()
+
+
+def read_roster(datasets: Sequence[tuple[Dataset, Sequence[ScanRecord]]], wanted: Wanted, notes: Notes) -> Roster:
+    parts = []
+    for dataset, records in datasets:
+        own = Notes()
+        parts.append(_dataset_roster(dataset, records, wanted, len(datasets) > 1, own))
+        notes.extend(own, f"{dataset.name}: " if len(datasets) > 1 else "")
+    table = pd.concat([part.table for part in parts], ignore_index=True)
+    traits = pd.concat([part.traits for part in parts], ignore_index=True).astype(object)
+    table["site"] = _site_names(table, wanted.sites, notes)
+    for name in traits:
+        traits[name] = traits[name].map(one_spelling(traits[name].dropna())).astype(object)
+    for name in set(wanted.traits + wanted.optional) & set(_OWN_TRAITS):
+        traits[name] = table[name].map(str, na_action="ignore").astype(object)
+    return Roster(table, traits, {SEX, "task", "dataset", "site"}.union(*(part.coded for part in parts)))
+
+
+def _dataset_roster(
+    dataset: Dataset, records: Sequence[ScanRecord], wanted: Wanted, pooled: bool, notes: Notes
+) -> Roster:
+    settings, table = dataset.demographics, pd.DataFrame([_row(dataset, record) for record in records])
+    table[list(MEASURES)] = table[list(MEASURES)].astype(float)
+    scans = [ScanId(r.participant_id[4:], r.session_id and r.session_id[4:], r.task) for r in records]
+    sheets = Sheets(settings.participants or dataset.source, scans)
+    sites = read_sites(sheets, scans, settings)
+    if sites is None:
+        notes.inform(
+            f"There is no site column, so every scan belongs to the site {dataset.name}. "
+            "--site-column names a column, and --dataset-name that one site."
+        )
+    table["site"] = pd.Series(sites or [dataset.name] * len(scans), dtype=object)
+    rules = Rules(settings, any(record.pipeline == "NiBabies" for record in records), pooled)
+    table["age"] = np.array(read_ages(sheets, scans, rules, notes) if wanted.ages else [None] * len(scans), dtype=float)
+    table["listed"] = [any(sheet.visit_rows(scan) for sheet in sheets.of(scan)) for scan in scans]
+    if table["mean_fd"].isna().any() and has_column(sheets, "mean_fd"):
+        typed = [text and to_number(text) for text in read_trait(sheets, scans, "mean_fd")]
+        table["mean_fd"] = table["mean_fd"].fillna(pd.Series(typed, dtype=float))
+        notes.inform("Scans without motion estimates of their own take mean_fd from the table.")
+    names = [*wanted.traits, *(name for name in wanted.optional if has_column(sheets, name))]
+    names = [name for name in dict.fromkeys(names) if name not in _OWN_TRAITS]
+    traits = {trait_name(name): _trait(dataset, sheets, scans, name) for name in reversed(names)}
+    coded = {trait_name(name) for name in names if is_coded(sheets, name)}
+    return Roster(table, pd.DataFrame(dict(reversed(traits.items())), index=table.index, dtype=object), coded)
+
+
+def _trait(dataset: Dataset, sheets: Sheets, scans: Sequence[ScanId], name: str) -> Sequence[str | None]:
+    if name_key(name) in dataset.constants and not has_column(sheets, name):
+        return [dataset.constants[name_key(name)]] * len(scans)
+    remedy = "Add it there, or give the whole dataset one value in a column of the --pool table."
+    return read_trait(sheets, scans, name, remedy) if dataset.is_pooled else read_trait(sheets, scans, name)
+
+
+def _row(dataset: Dataset, record: ScanRecord) -> dict[str, object]:
+    # Cohorts of the infant template are one space.
+    space = record.space and record.space.split("+")[0].split("_cohort")[0]
+    return {
+        "scan": f"{dataset.name}/{record.scan}" if dataset.is_pooled else record.scan,
+        "dataset": dataset.name,
+        "participant_id": record.participant_id,
+        "session_id": record.session_id,
+        "task": record.task or "unnamed",
+        "status": record.status,
+        "reason": record.reason,
+        "poor_quality": record.status == "excluded",
+        **{name: getattr(record, name) for name in MEASURES},
+        "space": record.space,
+        "pipeline": record.pipeline,
+        "processing": record.denoising | {"space": space},
+        "subject": f"{dataset.name}/{record.participant_id}",
+        "name": record.scan,
+        "root": dataset.root,
+        "target": dataset.target,
+        "matrix": matrix_path(dataset.root, record.scan, record.atlas),
+    }
+
+
+def _site_names(table: pd.DataFrame, preferred: Collection[str], notes: Notes) -> pd.Series:
+    spellings = one_spelling(table["site"].dropna(), preferred)
+    if merged := [f"{name!r} as {chosen!r}" for name, chosen in spellings.items() if name != chosen]:
+        notes.inform(f"Site names that differ only in case or spaces are one site: {some(merged)}.")
+    sites = table["site"].map(spellings).astype(object)
+    for site, datasets in table["dataset"].groupby(sites).unique().items():
+        if len(datasets) > 1 and len(str(site)) > 1 and not str(site).isdecimal():
+            notes.warn(f"The datasets {some(datasets)} each have a site {site}, and it is taken to be the same one.")
+        elif len(datasets) > 1:
+            # Two datasets' site 1 are hardly the same scanner.
+            sites = sites.where(sites != site, table["dataset"] + f"-{site}")
+    if (sites == "all").any():
+        raise DataError("A site is named 'all', which stands for the pooled sites in the results. Rename it.")
+    return sites

@@ -1,0 +1,228 @@
+"""The study as it will be harmonized: who is in it, what is protected, and who is held out."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from ..atlas.parcels import Parcels
+from ..errors import DataError, UsageError
+from ..harmonize.base import Harmonizer
+from ..harmonize.design import MIN_SITE_SCANS, check_design, choose_reference
+from ..harmonize.loading import load_model
+from .apply import wanted_by
+from .cells import cell_value, counted, name_key, one_spelling, sex_label, some
+from .covariates import Coding, add_where_separable, is_numeric, named_coding
+from .datasets import Dataset, main_dataset, read_pool
+from .demographics import SEX, trait_name
+from .gather import gather
+from .holdout import choose_holdout
+from .models import check_scans, person_keys, refuse_unknown_sites, unknown_sites
+from .notes import Notes
+from .roster import Roster, Wanted, read_roster
+from .selection import drop_unknown, require_motion, select
+from .settings import METHODS, GroupSettings, Training
+
+_MOST_SPLITS = 8
+
+
+@dataclass(frozen=True)
+class Study:
+    """`roster` has every scan found. `table`, `traits` and `covariates` have one row for each scan used.
+
+    The table's `fit` marks the scans to learn from, `held_out` those that judge the methods, and `digest` stands
+    for the raw matrix. `methods` have their matrices written, and `compared` adds ComBat for the report.
+    """
+
+    settings: GroupSettings
+    training: Training
+    datasets: list[Dataset]
+    parcels: Parcels
+    roster: Roster
+    table: pd.DataFrame
+    traits: pd.DataFrame
+    coding: Coding
+    covariates: pd.DataFrame
+    methods: tuple[str, ...]
+    compared: tuple[str, ...]
+    split_by: tuple[str, ...]
+    spoilt: list[str]
+    notes: Notes
+
+
+def assemble(
+    bids_dir: Path, out_dir: Path, settings: GroupSettings, digests: Callable[[Sequence[Path]], list[str]]
+) -> Study:
+    """Read and check everything but the matrices' values. `digests` gives a checksum for each of some files."""
+    notes, model = Notes(), load_model(settings.model) if settings.model else None
+    main = main_dataset(bids_dir, out_dir, settings.demographics)
+    datasets = [main, *(read_pool(settings.pool, main) if settings.pool else ())]
+    found = gather(datasets, notes)
+    roster = read_roster(found.records, _wanted(settings, model), notes)
+    _choose_scans(roster, settings, model, notes)
+    table, traits = (frame[roster.used].reset_index(drop=True) for frame in (roster.table, roster.traits))
+    methods = _methods(table, settings, model, notes)
+    reference = _reference(table, settings, model)
+    if model:
+        check_scans(model, table, found.parcels, notes)
+    coding = named_coding(traits, _named(settings), roster.coded, table["fit"].to_numpy(), notes)
+    fit, own = table["fit"].to_numpy(), _own_reference(table, reference)
+    comparable = _can_fit(
+        table[fit], coding.covariates(table["age"], traits)[fit], own, bool(methods and not model), notes
+    )
+    if comparable:
+        coding = add_where_separable(coding, table[fit], traits[fit], _unnamed(settings, traits), own, notes)
+    covariates = coding.covariates(table["age"], traits)
+    table["held_out"] = comparable and choose_holdout(
+        table, covariates, _unseen(table, model), own, settings.training.random_seed
+    )
+    table["digest"] = digests(table["matrix"].tolist())
+    return Study(
+        settings=settings,
+        training=replace(settings.training, reference_site=own),
+        datasets=datasets,
+        parcels=found.parcels,
+        roster=roster,
+        table=table,
+        traits=traits,
+        coding=coding,
+        covariates=covariates,
+        methods=methods,
+        compared=tuple(m for m in ("combat", "transport", "mrgan") if m in methods or (comparable and m == "combat")),
+        split_by=_splits(settings, traits),
+        spoilt=found.spoilt,
+        notes=notes,
+    )
+
+
+def _named(settings: GroupSettings) -> list[str]:
+    names = (trait_name(name) for name in settings.demographics.covariates or ())
+    return [name for name in dict.fromkeys(names) if name_key(name) != "age"]
+
+
+def _unnamed(settings: GroupSettings, traits: pd.DataFrame) -> list[str]:
+    """What is protected where it can be, without being asked for by name."""
+    names = [settings.demographics.state_column, "task", SEX if settings.demographics.covariates is None else None]
+    return [name for name in names if name and name in traits and name not in _named(settings)]
+
+
+def _wanted(settings: GroupSettings, model: Harmonizer | None) -> Wanted:
+    stored = wanted_by(model, learning=settings.add_sites) if model else Wanted()
+    names = [
+        *_named(settings),
+        *stored.traits,
+        settings.demographics.state_column,
+        settings.fit_on and settings.fit_on[0],
+        *(settings.split_by or ()),
+    ]
+    return Wanted(tuple(name for name in names if name), (SEX, "task", *stored.optional), sites=stored.sites)
+
+
+def _choose_scans(roster: Roster, settings: GroupSettings, model: Harmonizer | None, notes: Notes) -> None:
+    select(roster, settings.selection, notes)
+    if settings.adjust_motion:
+        require_motion(roster, "--adjust-motion")
+    for name in (*_named(settings), *(wanted_by(model, learning=settings.add_sites).traits if model else ())):
+        drop_unknown(roster, roster.traits[name], name, notes)
+    if not roster.used.any():
+        reasons = some(f"{reason} ({count})" for reason, count in roster.table["reason"].value_counts().items())
+        raise DataError(
+            f"No scan is left in the study. The reasons: {reasons}. Check the table and the selection options."
+        )
+    roster.table["fit"] = roster.used & _meets(roster, settings.fit_on)
+    sites = set(roster.table["site"][roster.used])
+    if model and not settings.add_sites:
+        refuse_unknown_sites(model, sites)
+    elif model or (settings.methods and len(sites) > 1):
+        _set_small_sites_aside(roster, unknown_sites(model, sites) if model else sorted(sites), settings, notes)
+
+
+def _meets(roster: Roster, condition: tuple[str, str] | None) -> np.ndarray:
+    if condition is None:
+        return roster.used
+    column, value = trait_name(condition[0]), cell_value(condition[1]) or ""
+    values = roster.traits[column]
+    meets = (values.fillna("n/a").map(name_key) == name_key(sex_label(value) if column == SEX else value)).to_numpy()
+    if not (meets & roster.used).any():
+        found = some(sorted(values[roster.used].dropna().unique()), 12)
+        raise DataError(
+            f"No scan in the study has {column} = {condition[1]}, as --fit-on asks. Its values are: {found}."
+        )
+    return meets
+
+
+def _set_small_sites_aside(roster: Roster, sites: list[str], settings: GroupSettings, notes: Notes) -> None:
+    sizes = roster.table.groupby("site")["fit"].sum()[sites]
+    small = sizes[sizes < MIN_SITE_SCANS]
+    if small.empty:
+        return
+    rule = f"a site needs at least {MIN_SITE_SCANS} scans" + (" that meet --fit-on" if settings.fit_on else "")
+    names = some((f"{site} ({count})" for site, count in small.items()), 20)
+    roster.drop(roster.table["site"].isin(small.index), f"Its site is too small to harmonize: {rule}.")
+    if not roster.used.any():
+        raise DataError(
+            f"Every site is too small to harmonize: {names}; {rule}. Check --site-column, or use --method none."
+        )
+    notes.warn(f"{counted(len(small), 'site')} set aside as too small to harmonize: {names}; {rule}.")
+
+
+def _methods(table: pd.DataFrame, settings: GroupSettings, model: Harmonizer | None, notes: Notes) -> tuple[str, ...]:
+    if model:
+        if set(settings.methods) - {model.method}:
+            raise UsageError(
+                f"The model in {settings.model} is {model.method}, and no other is fitted. Leave out --method."
+            )
+        return (model.method,)
+    if table["site"].nunique() == 1:
+        notes.inform(f"There is one site, {table['site'][0]}, so there is nothing to harmonize.")
+        return ()
+    return tuple(method for method in METHODS if method in settings.methods)
+
+
+def _reference(table: pd.DataFrame, settings: GroupSettings, model: Harmonizer | None) -> str:
+    asked = settings.training.reference_site
+    if model and asked and name_key(asked) != name_key(model.reference_site_):
+        raise UsageError(f"The model maps to {model.reference_site_}, which cannot change. Leave out --reference-site.")
+    if model:
+        return model.reference_site_
+    return choose_reference(table["site"].to_numpy(str), asked and one_spelling([asked], table["site"])[asked])
+
+
+def _own_reference(table: pd.DataFrame, reference: str) -> str:
+    """A stored model's reference may have no scans here, and the ComBat that it is compared with needs some."""
+    return reference if reference in set(table["site"]) else choose_reference(table["site"].to_numpy(str), None)
+
+
+def _can_fit(table: pd.DataFrame, covariates: pd.DataFrame, reference: str, required: bool, notes: Notes) -> bool:
+    if table["site"].nunique() < 2:
+        return False
+    try:
+        check_design(table["site"], covariates, reference)
+    except DataError as error:
+        if required:
+            raise
+        notes.warn(f"The report cannot compare with ComBat. {error}")
+        return False
+    return True
+
+
+def _unseen(table: pd.DataFrame, model: Harmonizer | None) -> np.ndarray:
+    """The scans that a stored model is known not to have been fitted on."""
+    if model is None:
+        return np.ones(len(table), dtype=bool)
+    seen = model.provenance.get("fitted_people")
+    return np.zeros(len(table), dtype=bool) if seen is None else ~np.isin(person_keys(table), seen)
+
+
+def _splits(settings: GroupSettings, traits: pd.DataFrame) -> tuple[str, ...]:
+    few = [name for name in map(str, traits) if traits[name].nunique() <= _MOST_SPLITS and not is_numeric(traits[name])]
+    if settings.split_by is None:
+        return tuple(name for name in few if name != "task" and traits[name].nunique() > 1)
+    names = tuple(dict.fromkeys(map(trait_name, settings.split_by)))
+    if many := [name for name in names if traits[name].nunique() > _MOST_SPLITS]:
+        raise DataError(
+            f"--split-by {many[0]} has more than {_MOST_SPLITS} values. Name a column of groups, such as sex."
+        )
+    return names
