@@ -7,12 +7,12 @@ from functools import partial
 from bids_mrgan import __version__
 
 from ..resources import prepare_environment
-from . import atlas
+from . import atlas, demo
 from .command import run_command
 from .parser import Parser
 
 # Each has `add_parser(subparsers)`, which sets the default `run` to a function of the parsed arguments.
-_TOOLS = (atlas,)
+_TOOLS = (demo, atlas)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
