@@ -169,7 +169,7 @@ class AgeColumns:
             raise DataError(f"{start} and has no unit. Years would contradict {data}. {self._remedy}")
         if highest / UNITS_PER_YEAR[unit] > _OLDEST:
             raise DataError(
-                f"{start} {unit}, which is impossible. Write n/a for an unknown age. If the unit is wrong: {self._remedy}"
+                f"{start} {unit}, which is impossible. Write n/a for an unknown age, and check the unit. {self._remedy}"
             )
 
 

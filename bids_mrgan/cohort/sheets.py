@@ -173,7 +173,8 @@ def _sidecar(table: Path) -> dict[str, Any]:
 
 def _no_table(folder: Path) -> str:
     raw = next((parent for parent in folder.parents[:3] if (parent / "participants.tsv").exists()), None)
+    hint = f" (perhaps {raw})" if raw else ""
     return (
         f"{folder} has no participants.tsv, and preprocessing does not copy it. Give a table with each "
-        f"participant_id's site and age, or the raw BIDS dataset, with --participants{f' (perhaps {raw})' if raw else ''}."
+        f"participant_id's site and age, or the raw BIDS dataset, with --participants{hint}."
     )

@@ -80,6 +80,6 @@ def _measure(signal: np.ndarray, site: Site, rng: np.random.Generator) -> np.nda
 def simulate_motion(participant: str, session: str, state: str) -> np.ndarray:
     """(frames, 6): translations in mm, then rotations in radians. A few visits are too restless to use."""
     rng = generator(participant, session, "motion")
-    restless = 0.55 if rng.random() < 0.03 else rng.uniform(0, 0.12 if state == "awake" else 0.05)
+    restless = 0.8 if rng.random() < 0.04 else rng.uniform(0, 0.12 if state == "awake" else 0.05)
     jerks = (rng.random((FRAMES, 1)) < restless) * rng.normal(0, 0.15, (FRAMES, 6))
     return np.cumsum(rng.normal(0, rng.uniform(0.008, 0.02), (FRAMES, 6)) + jerks, axis=0) / [1, 1, 1, 50, 50, 50]

@@ -1,0 +1,138 @@
+"""The group level's TSV files: the numbers behind every figure."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import polars as pl
+
+from .. import __version__
+from ..cohort.roster import MEASURES
+from ..cohort.study import Study
+from ..derivatives.tsv import write_frame
+from .results import Results
+from .trajectories import Curves, centiles
+
+_SCAN_COLUMNS = ["scan", "dataset", "participant_id", "session_id", "task", "site", "age", "status", "reason"]
+_SCAN_DETAILS = [*MEASURES, "space", "pipeline", "fit", "held_out", "similarity", "outlier"]
+TABLES = {
+    "scans": "Every scan found, and what became of it. Age is in years, mean_fd in mm and times in seconds.",
+    "networks": "Each scan's mean Fisher z by network pair, and its centile for its age and task within this study.",
+    "trajectories": "Mean Fisher z against age in years, with pointwise 95% bands, by site and pooled (all).",
+    "trajectories_split": "As trajectories.tsv, pooled over sites within each level of a column.",
+    "harmonization": "Measures of each method on held-out subjects, and QC-FC of the raw matrices.",
+    "site_effect": "The share of variance that site explains at equal age and covariates, in held-out subjects.",
+    "site_means": "Each site's mean Fisher z by network pair, and its change from raw.",
+    "embedding": "The first two principal components of the held-out scans' edges.",
+    "training": "The losses of each model that is trained in steps.",
+    "qcfc": "Each raw edge's correlation with mean FD, given site and age. Distance is in mm.",
+}
+
+
+def write_tables(folder: Path, results: Results) -> list[Path]:
+    tables = {
+        "networks": _networks(results),
+        "trajectories": _curves([curves for curves in results.curves if not curves.column], results).drop(
+            "column", "level"
+        ),
+        "harmonization": _harmonization(results),
+        "site_means": _site_means(results),
+        **dict(_optional_tables(results)),
+    }
+    written = [_write(folder, name, frame, results.study) for name, frame in tables.items()]
+    return [write_scans(folder, results.scans, results.study), *written]
+
+
+def write_scans(folder: Path, scans: pd.DataFrame, study: Study) -> Path:
+    table = scans[[*_SCAN_COLUMNS, *(name for name in _SCAN_DETAILS if name in scans)]]
+    table = table.astype(dict.fromkeys(("frames", "frames_kept", "missing_parcels"), "Int64"))
+    table["fit"] &= (table["status"] == "done") & bool(study.compared)
+    traits = study.roster.traits.drop(columns=["task", "dataset", "site", "mean_fd"], errors="ignore")
+    table = table.join(traits, rsuffix="_in_table").astype(object)
+    cells = table.where(table.notna() & (table != ""), None).to_dict("list")
+    return _write(folder, "scans", pl.DataFrame({str(name): values for name, values in cells.items()}), study)
+
+
+def _write(folder: Path, name: str, frame: pl.DataFrame, study: Study) -> Path:
+    sidecar = {
+        "Description": TABLES[name],
+        "Sources": ["bids::group/study.json"],
+        "Atlas": study.parcels.label,
+        "ReferenceSite": study.training.reference_site,
+        "Protected": ["age", *study.coding.names],
+        "RemovedWithSite": study.coding.removed_with_site,
+        "AdjustedForMotion": study.settings.adjust_motion,
+        "SoftwareVersion": __version__,
+    }
+    # A spreadsheet would run a cell that starts like a formula.
+    frame = frame.with_columns(
+        pl.col(pl.String).str.replace(r"^([=+@]|-.*[^0-9.])", "'$1"), pl.col(pl.Float32, pl.Float64).fill_nan(None)
+    )
+    write_frame(folder / f"{name}.tsv", frame, sidecar)
+    return folder / f"{name}.tsv"
+
+
+def _by_pair(results: Results, rows: Mapping[str, Any], values: Mapping[str, np.ndarray]) -> pl.DataFrame:
+    """A row for each row of `rows` and each network pair; `values` are (rows, pairs)."""
+    pairs = pl.DataFrame({"network_pair": results.networks.pairs})
+    frame = pl.DataFrame(rows).join(pairs, how="cross", maintain_order="left_right")
+    return frame.with_columns(pl.Series(name, array.ravel().astype(np.float32)) for name, array in values.items())
+
+
+def _networks(results: Results) -> pl.DataFrame:
+    parts = []
+    for method, summary in results.summaries.items():
+        ranks = centiles(results.table, summary.network_means, adjust_motion=results.study.settings.adjust_motion)
+        values = {"mean_z": summary.network_means, "centile": ranks.round(3)}
+        parts.append(_by_pair(results, {"scan": results.table["scan"].tolist(), "method": method}, values))
+    return pl.concat(parts)
+
+
+def _curves(all_curves: Sequence[Curves], results: Results) -> pl.DataFrame:
+    labels, numbers = ("method", "site", "task", "column", "level", "network_pair"), ("fit", "lower", "upper")
+    schema = dict.fromkeys(labels, pl.String()) | {"age": pl.Float64()} | dict.fromkeys(numbers, pl.Float32())
+    parts = [pl.DataFrame(schema=schema)]
+    for curves in all_curves:
+        rows = {name: getattr(curves, name) for name in labels[:-1]} | {"age": curves.ages}
+        values = {"fit": curves.fit, "lower": curves.fit - curves.margin, "upper": curves.fit + curves.margin}
+        frame = _by_pair(results, rows, values).filter(pl.col("fit").is_not_nan())
+        parts.append(frame.sort("network_pair", "age").select(list(schema)))
+    return pl.concat(parts)
+
+
+def _harmonization(results: Results) -> pl.DataFrame:
+    rows = [(method, *entry) for method, measures in results.measures.items() for entry in measures.items()]
+    return pl.DataFrame(rows, schema={"method": pl.String, "measure": pl.String, "value": pl.Float32}, orient="row")
+
+
+def _site_means(results: Results) -> pl.DataFrame:
+    raw = results.site_pair_means["raw"]
+    return pl.concat(
+        _by_pair(results, {"method": method, "site": results.sites}, {"mean_z": means, "change": means - raw})
+        for method, means in results.site_pair_means.items()
+    )
+
+
+def _optional_tables(results: Results) -> Iterator[tuple[str, pl.DataFrame]]:
+    if split := [curves for curves in results.curves if curves.column]:
+        yield "trajectories_split", _curves(split, results)
+    if results.verdicts:
+        shares = np.array([verdict.site_effect for verdict in results.verdicts.values()])
+        yield "site_effect", _by_pair(results, {"method": list(results.verdicts)}, {"share": shares})
+        scans = results.table["scan"][results.table["held_out"]].tolist()
+        places = (
+            pl.DataFrame(
+                {"scan": scans, "method": method, "pc1": verdict.embedding[:, 0], "pc2": verdict.embedding[:, 1]}
+            )
+            for method, verdict in results.verdicts.items()
+        )
+        yield "embedding", pl.concat(places)
+    if steps := [{"method": method} | step for method, model in results.models.items() for step in model.history]:
+        yield "training", pl.DataFrame(steps, infer_schema_length=None)
+    if results.qcfc:
+        first, second = np.array(results.study.parcels.names)[np.array(np.triu_indices(len(results.study.parcels), 1))]
+        numbers = {"distance": results.edge_lengths, "r": results.quality.qcfc, "p": results.quality.qcfc_p}
+        columns = {name: values.astype(np.float32) for name, values in numbers.items()}
+        yield "qcfc", pl.DataFrame({"parcel_a": first, "parcel_b": second, **columns})

@@ -1,0 +1,170 @@
+"""A methods paragraph, written from the settings that were really used."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from ... import __version__
+from ...analysis.results import Results
+from ...cohort.cells import counted
+from ...cohort.models import distinct
+
+REFERENCES = {
+    "Bell and McCaffrey, 2002": "Bell RM, McCaffrey DF. Bias reduction in standard errors for linear regression with "
+    "multi-stage samples. Survey Methodology 2002;28:169-181.",
+    "Ciric et al., 2017": "Ciric R, et al. Benchmarking of participant-level confound regression strategies for the "
+    "control of motion artifact in studies of functional connectivity. NeuroImage 2017;154:174-187.",
+    "Fortin et al., 2018": "Fortin JP, et al. Harmonization of cortical thickness measurements across scanners and "
+    "sites. NeuroImage 2018;167:104-120.",
+    "Gorgolewski et al., 2011": "Gorgolewski K, et al. Nipype: a flexible, lightweight and extensible neuroimaging "
+    "data processing framework in Python. Frontiers in Neuroinformatics 2011;5:13.",
+    "Gu and Dao, 2023": "Gu A, Dao T. Mamba: linear-time sequence modeling with selective state spaces. "
+    "arXiv:2312.00752, 2023.",
+    "Johnson et al., 2007": "Johnson WE, Li C, Rabinovic A. Adjusting batch effects in microarray expression data "
+    "using empirical Bayes methods. Biostatistics 2007;8:118-127.",
+    "Power et al., 2012": "Power JD, et al. Spurious but systematic correlations in functional connectivity MRI "
+    "networks arise from subject motion. NeuroImage 2012;59:2142-2154.",
+    "Schaefer et al., 2018": "Schaefer A, et al. Local-global parcellation of the human cerebral cortex from "
+    "intrinsic functional connectivity MRI. Cerebral Cortex 2018;28:3095-3114.",
+    "Xia et al., 2025": "Xia W, et al. Mamba-based residual generative adversarial network for functional "
+    "connectivity harmonization during infancy. IEEE ISBI 2025. doi:10.1109/ISBI60581.2025.10981047.",
+}
+_METHODS = {
+    "combat": "empirical Bayes ComBat (Johnson et al., 2007; Fortin et al., 2018)",
+    "transport": "Transport, a closed-form map between the sites' correlation matrices",
+    "mrgan": "a variant of MR-GAN (Xia et al., 2025), a residual adversarial network of Mamba blocks (Gu and Dao, "
+    "2023), that starts from a closed-form map between the sites' correlation matrices",
+    "paper": "MR-GAN (Xia et al., 2025), a residual adversarial network of Mamba blocks (Gu and Dao, 2023), as "
+    "reimplemented from its published description",
+}
+
+
+def methods_text(results: Results) -> tuple[str, list[str]]:
+    """The paragraph, and the references that it cites."""
+    parts = (_study(results), *_denoising(results), _connectivity(results), *_harmonization(results), _curves(results))
+    text = " ".join(parts)
+    return text, [reference for citation, reference in REFERENCES.items() if citation in text]
+
+
+def _joined(names: Iterable[str]) -> str:
+    *first, last = names
+    return f"{', '.join(first)} and {last}" if first else last
+
+
+def _study(results: Results) -> str:
+    table, selection = results.table, results.study.settings.selection
+    limits = [f"ages {selection.age_range[0]:g} to {selection.age_range[1]:g} years"] if selection.age_range else []
+    limits += (
+        []
+        if selection.max_mean_fd is None
+        else [f"a mean framewise displacement of at most {selection.max_mean_fd:g} mm"]
+    )
+    return (
+        f"Functional connectivity was analysed with bids_mrgan {__version__}, which runs on Nipype (Gorgolewski et "
+        f"al., 2011). Of {counted(len(results.scans), 'scan')}, {len(table):,} were used, from "
+        f"{counted(table['subject'].nunique(), 'participant')} aged {table['age'].min():.3g} to "
+        f"{table['age'].max():.3g} years at {counted(len(results.sites), 'site')}."
+        + (f" Scans were limited to {_joined(limits)}." if limits else "")
+    )
+
+
+def _denoising(results: Results) -> list[str]:
+    table = results.table
+    kinds = distinct(table["processing"])
+    sentences = []
+    for kind in kinds:
+        sites = sorted(set(table["site"][[own == kind for own in table["processing"]]]))
+        start = f"For scans from {_joined(sites)}, parcel" if len(kinds) > 1 else "Parcel"
+        sentences.append(f"{start} time series {denoising_text(kind, cite=True)}.")
+    return sentences
+
+
+def denoising_text(settings: dict[str, Any], *, cite: bool = False) -> str:
+    """The end of a sentence that starts "Parcel time series"."""
+    space = f" in {settings['space']} space" if settings.get("space") else ""
+    if settings.get("strategy", "input") == "input":
+        return f"were supplied already denoised{space}"
+    steps = [f"were averaged{space}", _dummy_text(settings["dummy_scans"])]
+    if settings["fd_thresh"]:
+        steps.append(
+            f"frames with a framewise displacement{' (Power et al., 2012)' * cite} over {settings['fd_thresh']:g} mm, "
+            f"at a head radius of {settings['head_radius']:g} mm, were interpolated before filtering and then censored"
+        )
+    steps.append(_motion_filter_text(settings))
+    sides = [
+        f"{side}-pass filtered at {settings[key]:g} Hz"
+        for side, key in (("high", "lower_bpf"), ("low", "upper_bpf"))
+        if settings[key]
+    ]
+    steps.append(f"the series were {_joined(sides)}" if sides else "")
+    strategy = settings["strategy"]
+    steps.append(
+        "no confounds were regressed out"
+        if strategy == "none"
+        else f"the {strategy} confounds{' (Ciric et al., 2017)' * cite} were regressed out"
+    )
+    return "; ".join(filter(None, steps))
+
+
+def _dummy_text(dummy: int | str) -> str:
+    if dummy == "auto":
+        return "any frames marked as non-steady-state were dropped"
+    return f"the first {counted(int(dummy), 'frame')} of each run dropped" if dummy else ""
+
+
+def _motion_filter_text(settings: dict[str, Any]) -> str:
+    low, high = settings.get("band_stop_min") or 0, settings.get("band_stop_max") or 0
+    return {
+        "notch": f"motion estimates were notch filtered at {low:g} to {high:g} breaths a minute",
+        "lp": f"motion estimates were low-pass filtered at {low:g} breaths a minute",
+        "age": "motion estimates were filtered at the breathing rate for each scan's age, where the sampling rate allowed",
+    }.get(settings["motion_filter_type"], "")
+
+
+def _connectivity(results: Results) -> str:
+    parcels = results.study.parcels
+    atlas = "Schaefer atlas (Schaefer et al., 2018)" if parcels.label == "Schaefer400" else f"{parcels.label} atlas"
+    return (
+        f"Connectivity was the Fisher z of the Pearson correlation between the {len(parcels)} parcels of the {atlas}."
+    )
+
+
+def _harmonization(results: Results) -> list[str]:
+    study = results.study
+    sentences = [_model_text(results, method) for method in study.methods] or ["The matrices were not harmonized."]
+    if study.methods and study.settings.fit_on:
+        sentences.append("Site effects were estimated from scans with {} = {}.".format(*study.settings.fit_on))
+    if study.methods and study.coding.removed_with_site:
+        sentences.append(
+            f"Where {_joined(study.coding.removed_with_site)} was fixed by site, its effect was removed with that of site."
+        )
+    if results.verdicts:
+        people = results.table["subject"][results.table["held_out"]].nunique()
+        sentences.append(
+            f"Harmonization was assessed on {counted(people, 'participant')} with models fitted without them."
+        )
+    return sentences
+
+
+def _model_text(results: Results, method: str) -> str:
+    model = results.models[method]
+    paper = model.settings.get("preset") == "paper"
+    text = f"Matrices were harmonized to the site {model.reference_site} with {_METHODS['paper' if paper else method]}"
+    if method == "mrgan":
+        epochs = model.settings.get("epochs")
+        text += f" (random seed {model.settings['random_state']}{f', {epochs} epochs' if epochs else ''})"
+    if model.protected and not paper:
+        text += f", protecting {_joined(model.protected)}"
+    if results.study.settings.model:
+        text += ", using a previously fitted model"
+        text += f" extended to {_joined(model.added_sites)}" if model.added_sites else ""
+    return text + "."
+
+
+def _curves(results: Results) -> str:
+    where = "within and between networks" if len(results.networks.names) > 1 else "over the whole brain"
+    return (
+        f"Mean connectivity {where} was modelled, for each task, as a natural cubic spline of log(age + 3 months)"
+        f"{', adjusted for mean framewise displacement' * results.study.settings.adjust_motion}. Pointwise 95% "
+        "confidence bands used bias-reduced standard errors clustered by participant (Bell and McCaffrey, 2002)"
+        + (", and allowed for site in pooled curves of harmonized data." if results.models else ".")
+    )

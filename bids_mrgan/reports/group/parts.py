@@ -1,0 +1,105 @@
+"""Pieces that several of the group report's figures use."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.image import AxesImage
+from matplotlib.lines import Line2D
+
+from ...analysis.networks import Networks
+from ..colors import site_colors, site_markers
+from ..style import DIVERGING, SEQUENTIAL
+
+_INFANT_YEARS = 8
+
+
+@dataclass(frozen=True)
+class Look:
+    """What stays the same from figure to figure: the unit of age, and each site's colour and marker."""
+
+    unit: str
+    colors: dict[str, str]
+    markers: dict[str, str]
+
+    @classmethod
+    def of(cls, table: pd.DataFrame) -> "Look":
+        unit = "months" if table["age"].max() <= _INFANT_YEARS or table["age"].median() < 3 else "years"
+        return cls(unit, site_colors(table["site"]), site_markers(table["site"]))
+
+    @property
+    def per_year(self) -> int:
+        return 12 if self.unit == "months" else 1
+
+    @property
+    def age_label(self) -> str:
+        return f"Age ({self.unit})"
+
+    def scatter(self, axes: Axes, sites: pd.Series, x: np.ndarray, y: np.ndarray, alpha: float = 0.75) -> None:
+        for site, rows in sites.groupby(sites).indices.items():
+            style = {"color": self.colors[str(site)], "marker": self.markers[str(site)]}
+            axes.scatter(
+                x[rows], y[rows], dot_size(len(x)), linewidths=0, alpha=alpha, rasterized=len(x) > 500, **style
+            )  # type: ignore[arg-type]
+
+    def legend(self, figure: Figure, *extra: Line2D) -> None:
+        handles = [
+            Line2D([], [], color=color, marker=self.markers[site], linestyle="", label=site)
+            for site, color in self.colors.items()
+        ]
+        handles += extra
+        longest = max(len(str(handle.get_label())) for handle in handles)
+        figure.legend(
+            handles=handles,
+            loc="outside lower center",
+            ncols=max(1, 135 // (longest + 6)),
+            handletextpad=0.3,
+            columnspacing=1.1,
+        )
+
+    def site_rows(self, axes: Axes, *, labels: bool = True) -> dict[str, int]:
+        """Give each site a row, from the top, and return their places."""
+        axes.set_yticks(range(len(self.colors)), list(self.colors) if labels else [""] * len(self.colors))
+        axes.set_ylim(len(self.colors) - 0.5, -0.5)
+        axes.tick_params(axis="y", length=0)
+        for row in range(0, len(self.colors), 2):
+            axes.axhspan(row - 0.5, row + 0.5, color="#f4f6f9", linewidth=0, zorder=0)
+        return {site: row for row, site in enumerate(self.colors)}
+
+    def strips(self, axes: Axes, sites: pd.Series, values: np.ndarray, *, labels: bool = True) -> None:
+        """Each site's values in its row, with a bar at the median."""
+        rows = self.site_rows(axes, labels=labels)
+        jitter = np.random.default_rng(0).uniform(-0.3, 0.3, len(sites))
+        self.scatter(axes, sites, values, sites.map(rows).to_numpy() + jitter, 0.6)
+        medians = pd.Series(values).groupby(sites.to_numpy()).median()
+        places = np.array([rows[site] for site in medians.index])
+        axes.vlines(medians, places - 0.42, places + 0.42, color="black", linewidth=1.4)
+
+    def rows_height(self, per_site: float = 0.5) -> float:
+        """Inches for a panel with a row for each site."""
+        return 0.9 + min(per_site * len(self.colors), max(4.0, 0.2 * len(self.colors)))
+
+
+def dot_size(count: int) -> float:
+    return float(np.clip(260 / np.sqrt(count + 1), 3, 24))
+
+
+def pair_map(
+    axes: Axes, values: np.ndarray, networks: Networks, limit: float, *, signed: bool, left: bool, below: bool = True
+) -> AxesImage:
+    """A value for each network pair as a square. `left` and `below` ask for the networks' names."""
+    colors = DIVERGING if signed else SEQUENTIAL
+    image = axes.imshow(values[networks.pair_grid], cmap=colors, vmin=-limit * signed, vmax=limit)
+    places, size = range(len(networks.names)), 8 if len(networks.names) < 10 else 6
+    axes.set_yticks(places if left else [], networks.names if left else [], fontsize=size)
+    axes.set_xticks(places if below else [], networks.names if below else [], fontsize=size, rotation=90)
+    axes.tick_params(length=0)
+    axes.spines[:].set_visible(False)
+    return image
+
+
+def color_limit(values: np.ndarray) -> float:
+    sizes = np.abs(values[np.isfinite(values)])
+    return max(float(np.quantile(sizes, 0.99)) if sizes.size else 0, 1e-3)

@@ -1,0 +1,136 @@
+"""The group level, from its options to its report."""
+
+import argparse
+import logging
+from collections.abc import Callable
+
+from nipype import Workflow
+
+from bids_mrgan.analysis.tables import write_scans
+from bids_mrgan.cohort.cells import counted, some
+from bids_mrgan.cohort.models import model_id
+from bids_mrgan.cohort.study import Study, assemble
+from bids_mrgan.errors import DataError
+from bids_mrgan.harmonize.mrgan.distributed import is_writer
+from bids_mrgan.reports.subject import report_is_current
+
+from ..cli.group_options import group_settings
+from ..graph import add_step, run_graph
+from ..resources import Resources, limit_threads
+from . import steps
+from .fitting import assist, copy_model, fit_method, is_judged
+from .housekeeping import clear_outdated, clear_results, link_pooled
+from .job import Checksums, Job, remove_older, work_folder
+
+LOGGER = logging.getLogger(__name__)
+_REPORTS_A_STEP = 100
+
+
+def run_group(args: argparse.Namespace, resources: Resources, start: Callable[[], None]) -> int:
+    """`start` opens the output folder and its log, once the study is known to be sound."""
+    settings, work = group_settings(args), work_folder(resources.work_dir, args.out_dir)
+    checksums = Checksums(work)
+    study = assemble(args.bids_dir, args.out_dir, settings, checksums)
+    job = Job(study, args.out_dir, work, settings.model and model_id(settings.model))
+    if args.dry_run:
+        _describe(study)
+        return 0
+    if not is_writer():
+        assist(job)
+        return 0
+    start()
+    _describe(study)
+    checksums.save()
+    _prepare(job)
+    found = steps.published(job)
+    if found is None:
+        clear_results(job.out_dir)
+        write_scans(job.out_dir / "group", study.roster.table, study)
+    clear_outdated(job)
+    results = run_graph(build_workflow(job, publish=found is None), resources)
+    job.stack.path.unlink(missing_ok=True)
+    _refresh_subject_reports(job, resources)
+    for text in results.get("publish", found):
+        LOGGER.warning(text)
+    print(f"Report: {job.out_dir / 'group.html'}")
+    if study.spoilt:
+        raise DataError(
+            f"The results leave out {counted(len(study.spoilt), 'scan')} whose matrix is missing or older than its "
+            f"input: {some(study.spoilt)}. Run the participant level again, then the group level."
+        )
+    return 0
+
+
+def _prepare(job: Job) -> None:
+    job.tidy()
+    link_pooled(job)
+    if job.study.settings.model:
+        # --model may name the output's own model, which extending would move aside.
+        copy_model(job.study.settings.model, job.stored_dir)
+        remove_older(job.stored_dir)
+
+
+def _refresh_subject_reports(job: Job, resources: Resources) -> None:
+    """They show each scan's harmonized matrices, so they follow those. A pooled dataset's are never touched."""
+    scans = job.study.roster.table
+    subjects = scans["participant_id"][scans["root"] == job.out_dir].unique()
+    stale = [subject for subject in subjects if not report_is_current(job.out_dir, subject)]
+    workflow = Workflow("subject_reports")
+    for start in range(0, len(stale), _REPORTS_A_STEP):
+        batch = stale[start : start + _REPORTS_A_STEP]
+        add_step(workflow, f"from_{start}", steps.write_subject_reports, out_dir=job.out_dir, subjects=batch)
+    if parallel := len(stale) > 2 * _REPORTS_A_STEP:
+        limit_threads(1)  # for the workers, which share the processors
+    if stale:
+        run_graph(workflow, resources, parallel=parallel, what="Subject reports")
+
+
+def _describe(study: Study) -> None:
+    table, scans = study.table, study.roster.table
+    LOGGER.info(
+        "Using %d of %s: %s at %s, aged %.3g to %.3g years",
+        len(table),
+        counted(len(scans), "scan"),
+        counted(table["subject"].nunique(), "subject"),
+        counted(table["site"].nunique(), "site"),
+        table["age"].min(),
+        table["age"].max(),
+    )
+    for site, ages in table.groupby("site")["age"]:
+        LOGGER.info("  %s: %s, %.3g to %.3g years", site, counted(len(ages), "scan"), ages.min(), ages.max())
+    if study.methods and not study.settings.model:
+        protected = ", ".join(["age", *study.coding.names])
+        LOGGER.info("Reference site: %s. Protected: %s.", study.training.reference_site, protected)
+    for text in study.notes.facts:
+        LOGGER.info(text)
+    for text in study.notes.warnings:
+        LOGGER.warning(text)
+
+
+def build_workflow(job: Job, *, publish: bool = True) -> Workflow:
+    """Fit, apply and judge each method, then report. Without `publish`, only missing models and matrices are made."""
+    workflow, study = Workflow("group"), job.study
+    # MR-GAN goes first and alone: torchrun's other ranks wait for it, and it wants every processor.
+    first = (
+        {"first": add_step(workflow, "fit_mrgan", fit_method, job=job, method="mrgan")}
+        if "mrgan" in study.methods
+        else {}
+    )
+    raw = add_step(workflow, "summary_raw", steps.summarize_raw, after=first, job=job)
+    nodes = [raw, add_step(workflow, "quality", steps.assess_quality, after={"summary": raw}, job=job)]
+    judged = publish and is_judged(job)
+    if judged:
+        nodes.append(add_step(workflow, "verdict_raw", steps.judge_method, after={"raw": raw}, job=job, method="raw"))
+    for method in study.compared if publish else study.methods:
+        fit = (
+            first["first"]
+            if method == "mrgan"
+            else add_step(workflow, f"fit_{method}", fit_method, after={"raw": raw}, job=job, method=method)
+        )
+        for name, function in (("summary", steps.harmonize), ("verdict", steps.judge_method))[: 1 + judged]:
+            nodes.append(
+                add_step(workflow, f"{name}_{method}", function, after={"fit": fit, "raw": raw}, job=job, method=method)
+            )
+    if publish:
+        add_step(workflow, "publish", steps.publish, after={node.name: node for node in nodes}, job=job)
+    return workflow
