@@ -1,25 +1,29 @@
 """Choosing where, and in which precision, the networks run."""
 
+import re
+
 import torch
 
 from ..errors import UsageError
 
-DEVICES = ("auto", "cpu", "cuda")
-
 
 def resolve_device(name: str) -> torch.device:
-    """Turn `auto`, `cpu` or `cuda` into a device. `auto` takes a GPU when there is one."""
-    if name not in DEVICES:
-        raise UsageError(f"There is no device {name!r}. Choose from {', '.join(DEVICES)}.")
-    if name != "cpu" and torch.cuda.is_available():
-        return torch.device("cuda")
-    if name == "cuda":
+    """Turn `auto`, `cpu`, `cuda` or `cuda:N` into a device. `auto` takes a GPU when there is one."""
+    name = str(name).strip().lower()
+    if not re.fullmatch(r"auto|cpu|cuda(:(0|[1-9][0-9]?))?", name):
+        raise UsageError(f"There is no device {name!r}. Choose auto, cpu, cuda or cuda:N.")
+    if name == "cpu" or (name == "auto" and not torch.cuda.is_available()):
+        return torch.device("cpu")
+    if not torch.cuda.is_available():
         cause = "no GPU is visible" if torch.version.cuda else f"PyTorch {torch.__version__} was built without CUDA"
         raise UsageError(
-            f"--device cuda was asked for, but {cause}. Use --device cpu, or run a CUDA build of PyTorch on a node "
+            f"--device {name} was asked for, but {cause}. Use --device cpu, or run a CUDA build of PyTorch on a node "
             "with a GPU (a container needs --nv or --gpus)."
         )
-    return torch.device("cpu")
+    device = torch.device("cuda" if name == "auto" else name)
+    if device.index and device.index >= torch.cuda.device_count():
+        raise UsageError(f"There is no {name}. This job's GPUs are numbered 0 to {torch.cuda.device_count() - 1}.")
+    return device
 
 
 def has_bfloat16(device: torch.device) -> bool:

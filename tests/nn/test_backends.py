@@ -186,8 +186,12 @@ def test_a_broken_mamba_ssm_breaks_nothing(candidates, monkeypatch, tmp_path, ca
 def test_devices(monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     assert [resolve_device(name).type for name in ("auto", "cpu", "cuda")] == ["cuda", "cpu", "cuda"]
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
+    assert resolve_device("CUDA:1") == torch.device("cuda", 1)
+    with pytest.raises(UsageError, match="numbered 0 to 1"):
+        resolve_device("cuda:2")
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     assert backends.scan_backend(resolve_device("auto")) == "numba"
-    for name in ("cuda", "gpu"):
+    for name in ("cuda", "cuda:0", "gpu"):
         with pytest.raises(UsageError, match=name):
             resolve_device(name)

@@ -11,9 +11,9 @@ from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
-from numba import njit, types
+from numba import extending, njit, types
 from numba.core import cgutils
-from numba.extending import intrinsic, models, overload, register_model
+from numba.extending import models, overload, register_model
 
 LANES = 16
 LOG2_E = 1.4426950408889634
@@ -22,6 +22,7 @@ _FLOATS = ir.VectorType(ir.FloatType(), LANES)
 _INTS = ir.VectorType(ir.IntType(32), LANES)
 _HALVES = ir.VectorType(ir.IntType(16), LANES)
 
+intrinsic: Any = extending.intrinsic  # its annotations do not know that callers omit the first argument
 Vector = Any  # what annotations call a value of the type below
 
 
@@ -171,8 +172,9 @@ def kernel(function: Callable[..., Any]) -> Any:
 
 
 # Without Python wrappers or reference counts, these compile in half the time.
-routine = njit(error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True, _nrt=False)
-inline = njit(error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True, _nrt=False, forceinline=True)
+_INTERNAL: Any = {"error_model": "numpy", "no_cpython_wrapper": True, "no_cfunc_wrapper": True, "_nrt": False}
+routine = njit(**_INTERNAL)
+inline = njit(**_INTERNAL, forceinline=True)
 
 
 @inline

@@ -26,7 +26,7 @@ class _Mix(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, training: bool, vz: Tensor, *parameters: Tensor) -> Tensor:
         w = Weights(*parameters)
-        batch, L, (_, R, E) = *vz.shape[:2], w.step.shape
+        (batch, L, _), (_, R, E) = vz.shape, w.step.shape
         w = w._replace(select=w.select.to(vz.dtype), step=w.step.to(vz.dtype))
         u, y, out = vz.new_empty(2, batch * L, E), vz.new_empty(2, batch * L, E), vz.new_empty(batch, L, E)
         checkpoints = vz.new_empty(2, batch, _blocks(L, CHUNK), E, STATES) if training else None
@@ -45,7 +45,7 @@ class _Mix(torch.autograd.Function):
     def backward(ctx: Any, d_out: Tensor) -> tuple[Tensor | None, ...]:
         vz, selected, y, checkpoints, *parameters = ctx.saved_tensors
         w = Weights(*parameters)
-        batch, L, (_, R, E) = *vz.shape[:2], w.step.shape
+        (batch, L, _), (_, R, E) = vz.shape, w.step.shape
         u, slope, d_u, d_delta = vz.new_empty(4, 2, batch * L, E)
         d_y, d_vz = vz.new_empty(batch, L, E), torch.empty_like(vz)
         blocks = _blocks(E, SCAN_BACKWARD["CHANNELS"])
