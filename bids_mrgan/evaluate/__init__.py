@@ -1,0 +1,1 @@
+"""The downstream check: does an age model trained at some sites work at others after harmonization?"""

@@ -1,0 +1,64 @@
+"""Ridge regression of age on every edge."""
+
+from typing import Self
+
+import numpy as np
+
+from ..harmonize.chunks import Matrices, Subset, spans
+from ..harmonize.folds import subject_folds
+from .features import filled, mean_matrix
+
+MAX_BASIS = 2000
+PENALTIES = np.logspace(-4, 3, 15)  # in units of a training scan's mean squared length
+FOLDS = 5
+
+
+class Ridge:
+    """The penalty is chosen by mean absolute error in subject folds of the training scans.
+
+    The weights are a combination of training scans. Past `MAX_BASIS` scans they combine only that many, drawn at
+    random, but are still fitted to all, so that time and memory grow in step with the study.
+    """
+
+    def __init__(self, random_state: int = 0) -> None:
+        self.random_state = random_state
+
+    def fit(self, fc: Matrices, ages: np.ndarray, subjects: np.ndarray) -> Self:
+        rng = np.random.default_rng(self.random_state)
+        self.mean_ = mean_matrix(fc)
+        chosen = np.sort(rng.permutation(len(ages))[:MAX_BASIS])
+        basis = np.empty((len(chosen), len(self.mean_) * (len(self.mean_) - 1) // 2), np.float32)
+        for rows in spans(Subset(fc, chosen)):
+            basis[rows] = self._edges(fc, chosen[rows])
+        products = basis @ basis.T if len(chosen) == len(ages) else self._times(fc, basis.T)
+        lengths, axes = np.linalg.eigh(products[chosen].astype(float))
+        real = lengths > 1e-6 * lengths[-1]
+        whiten = axes[:, real] / np.sqrt(lengths[real])
+        features, penalties = products @ whiten, PENALTIES * (lengths.mean() or 1)
+        folds = subject_folds(np.zeros(len(ages)), subjects, FOLDS, rng)
+        errors = np.zeros(len(penalties))
+        for held in folds == np.unique(folds)[:, None]:
+            weights, intercepts = _path(features[~held], ages[~held], penalties)
+            errors += np.abs(features[held] @ weights + intercepts - ages[held, None]).sum(0)
+        self.penalty_ = penalties[errors.argmin()]
+        weights, (self.intercept_,) = _path(features, ages, self.penalty_[None])
+        self.weights_ = (whiten @ weights[:, 0]).astype(np.float32) @ basis
+        return self
+
+    def predict(self, fc: Matrices) -> np.ndarray:
+        return self._times(fc, self.weights_) + self.intercept_
+
+    def _edges(self, fc: Matrices, rows: np.ndarray) -> np.ndarray:
+        upper = np.flatnonzero(np.triu(np.ones_like(self.mean_), 1))
+        return filled(fc, rows, self.mean_).reshape(len(rows), -1).take(upper, 1) - self.mean_.take(upper)
+
+    def _times(self, fc: Matrices, right: np.ndarray) -> np.ndarray:
+        return np.concatenate([self._edges(fc, rows) @ right for rows in spans(fc)])
+
+
+def _path(features: np.ndarray, ages: np.ndarray, penalties: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Weights (features, penalties) and intercepts (penalties,)."""
+    centred = features - features.mean(0)
+    lengths, axes = np.linalg.eigh(centred.T @ centred)
+    weights = axes @ ((axes.T @ (centred.T @ ages))[:, None] / (lengths[:, None] + penalties))
+    return weights, ages.mean() - features.mean(0) @ weights

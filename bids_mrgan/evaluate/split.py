@@ -1,0 +1,111 @@
+"""Which scans train the age model, which test it, and which each harmonizer may learn from."""
+
+import logging
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from ..cohort.cells import counted, name_key, some
+from ..cohort.settings import UNITS_PER_YEAR
+from ..errors import DataError, UsageError
+from ..harmonize.design import MIN_SITE_SCANS, check_design
+from ..harmonize.folds import subject_folds
+from .settings import Evaluation
+
+log = logging.getLogger(__name__)
+
+MIN_TRAIN_SUBJECTS = 10
+MIN_TEST_SUBJECTS = 5
+
+
+@dataclass(frozen=True)
+class Fold:
+    """Row numbers: the scans that a harmonizer is fitted on, and the test scans that it is then applied to."""
+
+    taught: np.ndarray
+    test: np.ndarray
+
+
+def ages_in_days(table: pd.DataFrame) -> np.ndarray:
+    # Rounded, so that 800 days is still 800 after its trip through years.
+    return (table["age"].to_numpy(float) * UNITS_PER_YEAR["days"]).round(6)
+
+
+def train_and_test(table: pd.DataFrame, settings: Evaluation) -> tuple[np.ndarray, np.ndarray]:
+    """Row numbers. Someone scanned on both sides is kept for the test."""
+    train_sites, test_sites = (_sites(table, names) for names in (settings.train_sites, settings.test_sites))
+    if both := sorted(train_sites & test_sites):
+        raise UsageError(f"{some(both)} is in both --train and --test. The check is across sites: name each once.")
+    low, high = settings.age_days or (-np.inf, np.inf)
+    days = ages_in_days(table)
+    train, test = (table["site"].isin(s).to_numpy() & (low <= days) & (days <= high) for s in (train_sites, test_sites))
+    if (shared := train & table["subject"].isin(table["subject"][test]).to_numpy()).any():
+        log.info("Left out of training: %s of people who are in the test.", counted(shared.sum(), "scan"))
+    train &= ~shared
+    _check_size(table, train, train_sites, "train", MIN_TRAIN_SUBJECTS)
+    _check_size(table, test, test_sites, "test", MIN_TEST_SUBJECTS)
+    if np.ptp(days[train]) == 0:
+        raise DataError(f"Every training scan is {days[train][0]:g} days old. Choose sites or ages that vary.")
+    if outside := int(((days[test] < days[train].min()) | (days[test] > days[train].max())).sum()):
+        log.log(
+            logging.WARNING if outside > test.sum() / 10 else logging.DEBUG,
+            "The training scans are %.0f to %.0f days old. Outside that: %d of the %d test scans. See --age-days.",
+            *(days[train].min(), days[train].max(), outside, test.sum()),
+        )
+    return np.flatnonzero(train), np.flatnonzero(test)
+
+
+def _sites(table: pd.DataFrame, names: tuple[str, ...]) -> set[str]:
+    known = {name_key(site): site for site in sorted(set(table["site"]))}
+    # A comma separates sites, unless it is part of a site's name.
+    parts = [part for name in names for part in ([name] if name_key(name) in known else name.strip(",").split(","))]
+    if unknown := [part for part in parts if name_key(part) not in known]:
+        raise UsageError(f"The study has no site {some(map(repr, unknown))}. Choose from {some(known.values(), 40)}.")
+    return {known[name_key(part)] for part in parts}
+
+
+def _check_size(table: pd.DataFrame, chosen: np.ndarray, sites: set[str], side: str, needed: int) -> None:
+    if (people := table["subject"][chosen].nunique()) < needed:
+        days = pd.Series(ages_in_days(table))[table["site"].isin(sites)]
+        raise DataError(
+            f"--{side} and the age window leave {counted(people, 'subject')}, and {needed} are needed. Those sites "
+            f"have scans from {days.min():.0f} to {days.max():.0f} days. Widen --age-days, or name more sites."
+        )
+    if empty := sorted(sites - set(table["site"][chosen])):
+        log.warning("No scan from %s is left to %s on.", some(empty), side)
+
+
+def plan_folds(
+    table: pd.DataFrame,
+    covariates: pd.DataFrame,
+    reference: str | None,
+    train: np.ndarray,
+    test: np.ndarray,
+    settings: Evaluation,
+) -> list[Fold]:
+    """Folds of subjects within every site, checked before anything is fitted.
+
+    They depend on neither the ages nor the task, so one set of harmonizers serves all tasks on a study.
+    """
+    eligible = table["fit"].to_numpy(bool)
+    if settings.protocol == "paper":
+        return [Fold(np.flatnonzero(eligible), test)]
+    numbers = subject_folds(
+        table["site"], table["subject"], settings.folds, np.random.default_rng(settings.random_seed)
+    )
+    folds = []
+    for number in np.unique(numbers[test]):
+        taught = eligible & (numbers != number)
+        taught &= (pd.Series(taught).groupby(table["site"]).transform("sum") >= MIN_SITE_SCANS).to_numpy()
+        folds.append(Fold(np.flatnonzero(taught), test[numbers[test] == number]))
+        try:
+            if lost := sorted(set(table["site"].iloc[[*train, *folds[-1].test]]) - set(table["site"][taught])):
+                raise DataError(f"Fewer than {MIN_SITE_SCANS} scans are left at {some(lost)}. Leave that site out.")
+            check_design(table["site"][taught], covariates[taught], reference)
+        except DataError as error:
+            raise DataError(
+                f"No harmonizer can be fitted once one of {settings.folds} folds is held out. {error} "
+                "More --folds hold out fewer subjects at a time."
+            ) from error
+    return folds

@@ -1,0 +1,101 @@
+"""`mrgan evaluate`: cross-site age prediction on a group output."""
+
+import argparse
+import re
+from typing import Any
+
+from bids_mrgan.cohort.settings import METHODS
+from bids_mrgan.errors import UsageError
+from bids_mrgan.evaluate.settings import MODELS, PROTOCOLS, Evaluation
+
+from ..logs import add_log_file
+from ..resources import allocated_cpus, limit_threads
+from .parser import absolute_path, number
+
+
+def add_parser(subparsers: Any) -> None:
+    summary = "train an age model on some sites and test it on others, raw and after each harmonizer"
+    parser = subparsers.add_parser("evaluate", help=summary, description=f"{summary.capitalize()}.")
+    add = parser.add_argument
+    add("out_dir", metavar="OUT_DIR", type=absolute_path, help="the output of the group level")
+    add(
+        "--train",
+        nargs="+",
+        action="extend",
+        required=True,
+        metavar="SITE",
+        help="sites that the age model learns from",
+    )
+    add("--test", nargs="+", action="extend", required=True, metavar="SITE", help="sites that it is scored on")
+    add("--age-days", nargs=2, type=number(float), metavar=("MIN", "MAX"), help="the ages to use (default: all)")
+    add(
+        "--method",
+        nargs="+",
+        action="extend",
+        type=str.lower,
+        choices=METHODS,
+        help="harmonizers to compare with raw (default: combat, and those in OUT_DIR/models)",
+    )
+    add(
+        "--model",
+        type=lambda text: text.lower().replace("-", ""),
+        choices=MODELS,
+        default="ridge",
+        help="default: ridge",
+    )
+    add(
+        "--protocol",
+        choices=list(PROTOCOLS),
+        default="folds",
+        help="folds (default) hides each test scan's age from its harmonizer; paper fits on everyone, and leaks it",
+    )
+    add("--folds", type=number(int, 2), default=Evaluation.folds, metavar="K", help="default: %(default)s")
+    add("--epochs", type=number(int, 1), metavar="N", help=f"BC-GCN's training length (default: {Evaluation.epochs})")
+    add("--name", type=_name, help="the start of the result files' names (default: made from the options)")
+    add("--device", default="auto", help="auto, cpu, cuda or cuda:N (default: auto)")
+    add("--random-seed", type=number(int, 0, 2**32 - 1), default=0, metavar="N", help="default: 0")
+    add("--nprocs", type=number(int, 1), metavar="N", help="processors (default: the job's allocation)")
+    add("-w", "--work-dir", type=absolute_path, metavar="DIR", help="for temporary files (default: OUT_DIR/evaluate)")
+    parser.set_defaults(run=run)
+
+
+def _name(text: str) -> str:
+    if not re.fullmatch(r"\w[\w+.-]{0,99}", text):
+        raise argparse.ArgumentTypeError(f"must be up to 100 letters, digits and + . _ -, not {text!r}")
+    return text
+
+
+def _settings(args: argparse.Namespace) -> Evaluation:
+    if args.age_days and args.age_days[0] > args.age_days[1]:
+        raise UsageError("--age-days takes the lower age first.")
+    if args.epochs and args.model != "bcgcn":
+        raise UsageError("--epochs is for --model bcgcn. The harmonizers keep the settings of the group level.")
+    wanted = args.method or ["combat", *(path.parent.name for path in args.out_dir.glob("models/*/model.json"))]
+    return Evaluation(
+        train_sites=tuple(args.train),
+        test_sites=tuple(args.test),
+        age_days=args.age_days and tuple(args.age_days),
+        methods=tuple(method for method in ("combat", "transport", "mrgan") if method in wanted),
+        model=args.model,
+        protocol=args.protocol,
+        folds=args.folds,
+        epochs=args.epochs or Evaluation.epochs,
+        random_seed=args.random_seed,
+    )
+
+
+def run(args: argparse.Namespace) -> None:
+    settings = _settings(args)
+    limit_threads(args.nprocs or allocated_cpus())
+    from bids_mrgan.cohort.output import load_group
+    from bids_mrgan.evaluate.output import default_name, write_results
+    from bids_mrgan.evaluate.prediction import predict_ages
+
+    group = load_group(args.out_dir)
+    if args.device != "auto":
+        from bids_mrgan.nn.device import resolve_device
+
+        resolve_device(args.device)  # refuse it before the work, not after
+    add_log_file(args.out_dir, "evaluate")
+    predictions = predict_ages(group, settings, args.out_dir, args.work_dir or args.out_dir / "evaluate", args.device)
+    print(write_results(args.out_dir, args.name or default_name(settings), group, settings, predictions))
