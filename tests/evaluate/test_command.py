@@ -1,0 +1,77 @@
+import json
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from bids_mrgan.simulate.cohort import simulate_cohort
+from bids_mrgan.simulate.dataset import write_series_study
+from bids_mrgan.workflows.cli import app, tools
+
+TASK = ["--train", "alder", "--test", "Birch", "Cedar", "--nprocs", "1"]
+
+
+@pytest.fixture(scope="module")
+def study(tmp_path_factory):
+    folder, visits = tmp_path_factory.mktemp("evaluate"), simulate_cohort(50)
+    labels = write_series_study(folder / "bids", visits)
+    for options in (["participant", "--atlas-labels", str(labels)], ["group", "--method", "combat"]):
+        assert app.main([str(folder / "bids"), str(folder / "out"), *options, "--nprocs", "1"]) == 0
+    return folder / "out", visits
+
+
+def test_scores_are_those_of_the_predictions_and_the_ages_those_of_the_study(study, capsys):
+    out, visits = study
+    assert tools.main(["evaluate", str(out), *TASK, "--age-days", "0", "1600", "--name", "one"]) == 0
+    scores = pd.read_csv(out / "evaluate/one_scores.tsv", sep="\t", index_col="method")
+    predictions = pd.read_csv(out / "evaluate/one_predictions.tsv", sep="\t")
+    days = visits["age_months"][visits["site"].isin(["Birch", "Cedar"])] * 365.25 / 12
+    np.testing.assert_allclose(np.sort(predictions["age_days"]), np.sort(days[days <= 1600]), atol=0.01)
+    assert scores.index.tolist() == ["constant", "raw", "combat"]
+    for method, row in scores.iterrows():
+        assert row["mae_days"] == pytest.approx((predictions[method] - predictions["age_days"]).abs().mean(), abs=0.02)
+        assert row["mae_lower"] < row["mae_days"] < row["mae_upper"]
+    assert json.loads((out / "evaluate/one_scores.json").read_text())["Train"]["sites"] == ["Alder"]
+    assert "age-blind" in capsys.readouterr().out
+    assert not list(out.glob("evaluate/evaluate-*"))
+
+
+def test_the_papers_protocol_is_labelled_and_uses_the_stored_model(study, capsys):
+    out, _ = study
+    assert tools.main(["evaluate", str(out), *TASK, "--protocol", "paper", "--model", "BC-GCN", "--epochs", "1"]) == 0
+    printed = capsys.readouterr()
+    assert "can leak" in printed.out and "Fitting" not in printed.err
+    (path,) = out.glob("evaluate/train-alder_test-Birch+Cedar_model-bcgcn_id-*_scores.tsv")
+    assert set(pd.read_csv(path, sep="\t")["protocol"]) == {"paper"}
+
+
+@pytest.mark.parametrize(
+    ("options", "code", "message"),
+    [
+        (["--test", "Elm"], 64, "no site 'Elm'"),
+        (["--age-days", "0", "2"], 65, "Widen --age-days"),
+        (["--age-days", "800", "0"], 64, "lower age first"),
+        (["--name", "../elsewhere"], 64, "--name"),
+        (["--epochs", "3"], 64, "--model bcgcn"),
+        (["--device", "tpu"], 64, "no device 'tpu'"),
+    ],
+)
+def test_bad_options(study, capsys, options, code, message):
+    assert tools.main(["evaluate", str(study[0]), *TASK, *options]) == code
+    assert message in capsys.readouterr().err
+
+
+def test_missing_or_changed_results_are_refused(study, tmp_path, capsys):
+    assert tools.main(["evaluate", str(tmp_path), *TASK]) == 66
+    out = shutil.copytree(study[0], tmp_path / "copy")
+    shutil.copy(*sorted(out.glob("sub-*/*/func/*stat-fisherz_relmat.tsv"))[:2])
+    assert tools.main(["evaluate", str(out), *TASK]) == 65
+    assert "Run the group level again" in capsys.readouterr().err
+
+
+def test_the_options_load_no_numerical_library():
+    code = "import sys, bids_mrgan.workflows.cli.evaluate; sys.exit('numpy' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
