@@ -8,7 +8,8 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
-from .errors import DataError, MissingInputError
+from .errors import DataError
+from .reading import reading
 
 _SEPARATORS = "\t,;|"
 _Row = tuple[int, list[str]]
@@ -58,22 +59,21 @@ def read_table(path: Path, keys: Collection[str] = ()) -> Table:
     """
     text = _read_text(path)
     try:
-        readings = [_from_header(_split(text, separator), keys) for separator in _SEPARATORS]
+        attempts = [_from_header(_split(text, separator), keys) for separator in _SEPARATORS]
     except csv.Error as error:
         raise DataError(f"{path} is not a table ({error}). Save it as TSV or CSV.") from error
-    _, rows = max(readings, key=lambda reading: (reading[0], _filled(reading[1][0][1]) if reading[1] else 0))
+    _, rows = max(attempts, key=lambda attempt: (attempt[0], _filled(attempt[1][0][1]) if attempt[1] else 0))
     if not rows:
         raise DataError(f"{path} is empty. It needs a header and a row for each entry.")
     return _assemble(path, rows[0][1], [row for row in rows[1:] if row[1] != rows[0][1]])
 
 
 def _read_text(path: Path) -> str:
-    try:
-        return path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise DataError(f"{path} is not UTF-8 text. Save it as TSV or as 'CSV UTF-8'.") from error
-    except OSError as error:
-        raise MissingInputError(f"Cannot read {path}: {error.strerror}. Check the path and its permissions.") from error
+    with reading(path):
+        try:
+            return path.read_text(encoding="utf-8-sig")
+        except UnicodeDecodeError as error:
+            raise DataError(f"{path} is not UTF-8 text. Save it as TSV or as 'CSV UTF-8'.") from error
 
 
 def _split(text: str, separator: str) -> list[_Row]:

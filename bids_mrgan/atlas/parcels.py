@@ -11,6 +11,7 @@ from ..tables import Table, read_table
 
 MAX_PARCELS = 2000
 UNASSIGNED = "Other"
+_BACKGROUND = re.compile(r"background|unknown|unlabel|medial.?wall|^(none|n/?a|\?*)$", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -38,12 +39,12 @@ class Parcels:
 
 
 def read_labels(path: Path, label: str) -> Parcels:
-    """Read `index` and `name`, and `network`, `x`, `y`, `z` and `color` where present. Index 0 is background."""
+    """Read `index` and `name`, and `network`, `x`, `y`, `z` and `color` where present. Background is left out."""
     table = read_table(path, keys=("index", "name"))
     remedy = "An atlas table needs the columns index and name, and may have network."
-    table = _without_background(table, table.require("index", remedy))
-    indices = _whole_numbers(table, table.require("index"))
-    names = table.columns[table.find("name", "label") or table.require("name", remedy)]
+    index, name = table.require("index", remedy), table.find("name", "label") or table.require("name", remedy)
+    table = _without_background(table, index, name)
+    indices, names = _whole_numbers(table, index), table.columns[name]
     _check_parcels(table, indices, names)
     return Parcels(label, tuple(indices), tuple(names), _networks(table), _centroids(table), _colors(table))
 
@@ -55,8 +56,10 @@ def label_from_name(path: Path) -> str:
     return entity[1] if entity else re.sub("[^A-Za-z0-9]", "", stem.removesuffix("_dseg")) or "Custom"
 
 
-def _without_background(table: Table, index: str) -> Table:
-    rows = [row for row, value in enumerate(table.numbers(index)) if value != 0]
+def _without_background(table: Table, index: str, name: str) -> Table:
+    # A table that counts its parcels from 0 must not lose the first one.
+    entries = enumerate(zip(table.numbers(index), table.columns[name], strict=True))
+    rows = [row for row, (value, text) in entries if value != 0 or not _BACKGROUND.search(text)]
     columns = {name: [cells[row] for row in rows] for name, cells in table.columns.items()}
     return Table(table.path, columns, [table.lines[row] for row in rows])
 
@@ -64,7 +67,7 @@ def _without_background(table: Table, index: str) -> Table:
 def _whole_numbers(table: Table, column: str) -> list[int]:
     values = table.numbers(column)
     for line, value in zip(table.lines, values, strict=True):
-        if not 0 < value < 2**31 or not value.is_integer():
+        if not 0 <= value < 2**31 or not value.is_integer():
             raise DataError(f"{table.path}, line {line}: index is {value:g}. Give the parcel's value in the image.")
     return [int(value) for value in values]
 

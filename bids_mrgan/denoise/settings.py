@@ -1,11 +1,24 @@
 """The choices that denoising leaves to the user."""
 
+import math
 from dataclasses import dataclass
 
 from ..errors import UsageError
 
 STRATEGIES = ("36P", "27P", "24P", "acompcor", "acompcor_gsr", "gsr_only", "none")
+MIN_DEGREES_OF_FREEDOM = 10
 MOTION_FILTERS = ("none", "notch", "lp", "age")
+# Breaths a minute below each age in years, as XCP-D recommends.
+_BREATHING = (
+    (1, (30, 60)),
+    (2, (25, 50)),
+    (6, (20, 35)),
+    (12, (15, 25)),
+    (19, (12, 20)),
+    (65, (12, 18)),
+    (80, (12, 28)),
+    (math.inf, (10, 30)),
+)
 
 
 @dataclass(frozen=True)
@@ -47,3 +60,7 @@ class Denoising:
     @property
     def needs_confounds(self) -> bool:
         return self.fd_thresh > 0 or self.strategy != "none"
+
+
+def breathing_band(age: float) -> tuple[float, float]:
+    return next(band for limit, band in _BREATHING if age < limit)

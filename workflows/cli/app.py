@@ -47,10 +47,9 @@ def _run(argv: list[str], terminal: logging.Handler) -> int | None:
         from ..participant.run import run_participant
 
         return run_participant(args, resources, start)
-    start()
     from ..group.run import run_group
 
-    return run_group(args, resources)
+    return run_group(args, resources, start)
 
 
 def _resources(args: argparse.Namespace) -> Resources:

@@ -1,0 +1,111 @@
+"""The header of a dense CIFTI-2 file, for both atlases and runs.
+
+nibabel's CIFTI classes refuse the Schaefer dlabel, whose unused voxel sizes are zero, and take longer to parse a
+header than a run takes to read. So only its NIfTI-2 layer is used.
+"""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+from xml.etree import ElementTree
+
+import numpy as np
+from nibabel.arrayproxy import ArrayProxy
+from nibabel.nifti2 import Nifti2Header
+from numpy.typing import NDArray
+
+from ..errors import DataError
+from ..reading import reading
+from .volumes import check_size
+
+_CIFTI_EXTENSION = 32
+_VOXELS = "voxels"
+
+
+@dataclass(frozen=True)
+class Structure:
+    """The `columns` that belong to a surface, or to all voxels, and their `places` in a mesh or grid of `size`.
+
+    `grid` is the voxel-to-mm affine, and empty for a surface.
+    """
+
+    columns: NDArray[np.intp]
+    places: NDArray[np.intp]
+    size: int
+    grid: tuple[float, ...] = ()
+
+
+@dataclass(frozen=True)
+class Cifti:
+    """`data` is (frames or maps, grayordinates) and is read only when sliced. `step` is in seconds."""
+
+    path: Path
+    data: Any
+    structures: dict[str, Structure]
+    step: float | None
+
+
+def open_cifti(path: Path) -> Cifti:
+    with reading(path), path.open("rb") as stream:
+        header: Any = Nifti2Header.from_fileobj(stream, check=False)
+        xml = [entry.content for entry in header.extensions if entry.get_code() == _CIFTI_EXTENSION]
+        shape = tuple(int(size) for size in header["dim"][5:7])
+        if not xml or header["dim"][0] != 6:
+            raise DataError(f"{path} is not a dense CIFTI-2 file.")
+        check_size(path, shape[1], shape[0], header.get_data_dtype())
+        slope, intercept = header.get_slope_inter()
+        data = ArrayProxy(
+            path, (shape, header.get_data_dtype(), header.get_data_offset(), slope or 1, intercept or 0), mmap=False
+        )
+        root = ElementTree.fromstring(xml[0].rstrip(b"\0"))
+        structures = _structures(root)
+        if not structures or sum(len(structure.places) for structure in structures.values()) != shape[1]:
+            raise DataError(f"{path} does not place each of its columns on a vertex or voxel. It must be dense CIFTI.")
+        return Cifti(path, data, structures, _step(root))
+
+
+def carry_labels(atlas: Cifti, run: Cifti) -> NDArray[Any]:
+    """The atlas's value at each column of `run`, matched by structure and vertex or voxel, never by position."""
+    with reading(atlas.path):
+        values = atlas.data[0, :]
+    labels = np.zeros(run.data.shape[1], values.dtype)
+    for name in atlas.structures.keys() & run.structures.keys():
+        source, target = atlas.structures[name], run.structures[name]
+        if (source.size, source.grid) != (target.size, target.grid):
+            raise DataError(
+                f"{run.path} and the atlas {atlas.path} use different meshes or grids for {name} "
+                f"({target.size:,} and {source.size:,} locations). Give an atlas of the run's density."
+            )
+        whole = np.zeros(source.size, values.dtype)
+        whole[source.places] = values[source.columns]
+        labels[target.columns] = whole[target.places]
+    return labels
+
+
+def _structures(root: ElementTree.Element) -> dict[str, Structure]:
+    structures, voxels = {}, []
+    for model in root.iter("BrainModel"):
+        numbers = np.fromstring(model[0].text or "", dtype=np.intp, sep=" ")
+        if model[0].tag == "VertexIndices":
+            columns = int(model.attrib["IndexOffset"]) + np.arange(len(numbers))
+            size = int(model.attrib["SurfaceNumberOfVertices"])
+            structures[model.attrib["BrainStructure"]] = Structure(
+                columns, np.ravel_multi_index([numbers], [size]), size
+            )
+        else:
+            columns = int(model.attrib["IndexOffset"]) + np.arange(len(numbers) // 3)
+            voxels.append(np.column_stack([columns, numbers.reshape(-1, 3)]))
+    if voxels:
+        volume = next(root.iter("Volume"))
+        shape = [int(size) for size in volume.attrib["VolumeDimensions"].split(",")]
+        grid = tuple(round(float(value), 3) for value in (volume[0].text or "").split())
+        columns, *ijk = np.concatenate(voxels).T
+        structures[_VOXELS] = Structure(columns, np.ravel_multi_index(ijk, shape), int(np.prod(shape)), grid)
+    return structures
+
+
+def _step(root: ElementTree.Element) -> float | None:
+    series = root.find(".//MatrixIndicesMap[@SeriesUnit='SECOND']")
+    if series is None:
+        return None
+    return float(series.attrib["SeriesStep"]) * 10.0 ** int(series.get("SeriesExponent", "0"))

@@ -1,0 +1,100 @@
+"""Tables of numbers that programs write, with a header and a row for each frame."""
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .errors import DataError
+from .reading import reading
+
+_MISSING = ["n/a", "N/A", "NA", "na"]
+_HASH = re.compile(r"_hash-[\w+]+$")  # XCP-D's multiverse layout adds it to column names
+
+
+@dataclass(frozen=True)
+class NumericTable:
+    """The rows stay text until columns are asked for, since most of a confounds table is never used."""
+
+    path: Path
+    header: list[str]
+    rows: list[bytes]
+    separator: str
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def values(self, columns: Sequence[int]) -> NDArray[np.float64]:
+        """(rows, columns), with NaN for an empty or `n/a` cell."""
+        import polars as pl  # not at the top: a process that has imported it cannot fork workers
+
+        wanted, names = sorted(columns), [str(column) for column in range(len(self.header))]
+        schema = dict.fromkeys(names, pl.String()) | {names[column]: pl.Float64() for column in wanted}
+        content = b"\n".join([*self.rows, b""])
+        try:
+            frame = pl.read_csv(
+                content, has_header=False, separator=self.separator, schema=schema, columns=wanted, null_values=_MISSING
+            )
+        except pl.exceptions.PolarsError:
+            return self._cell_by_cell(columns)
+        return frame.to_numpy()[:, np.searchsorted(wanted, columns)]
+
+    def _cell_by_cell(self, columns: Sequence[int]) -> NDArray[np.float64]:
+        """Slowly, to name the cell that is not a number."""
+        values = np.full((len(self), len(columns)), np.nan)
+        for row, text in enumerate(self.rows):
+            cells = _split(text.decode(errors="replace"), self.separator)
+            for place, column in enumerate(columns):
+                try:
+                    values[row, place] = np.nan if cells[column] in ("", *_MISSING) else float(cells[column])
+                except ValueError:
+                    raise DataError(
+                        f"{self.path}, row {row + 1}: {self.header[column]} is {cells[column]!r}. "
+                        "Write numbers with a decimal point, and n/a for a missing value."
+                    ) from None
+        return values
+
+
+def read_header(path: Path) -> list[str]:
+    with reading(path), path.open("rb") as stream:
+        return _header(path, next((line for line in stream if line.strip()), b""))[0]
+
+
+def read_numeric(path: Path) -> NumericTable:
+    with reading(path):
+        first, *rows = [line for line in path.read_bytes().splitlines() if line.strip(b" ")] or [b""]
+        header, separator = _header(path, first)
+    while rows and not rows[-1].strip(b" \t,;"):
+        rows.pop()
+    if not rows:
+        raise DataError(f"{path} has a header and no rows. Copy or make it again.")
+    for number, row in enumerate(rows, start=1):
+        if (cells := row.count(separator.encode()) + 1) != len(header):
+            raise DataError(
+                f"{path}, row {number} has {cells} cells under a header of {len(header)}. "
+                "The file is cut short or damaged: copy or make it again."
+            )
+    return NumericTable(path, header, rows, separator)
+
+
+def _header(path: Path, line: bytes) -> tuple[list[str], str]:
+    text = line.decode("utf-8-sig").rstrip("\r\n")
+    if not text.strip():
+        raise DataError(f"{path} is empty. Copy or make it again.")
+    separator = "\t" if "\t" in text else max(",;", key=text.count)
+    names = _split(text, separator)
+    if "_hash-" in text:
+        names = [_HASH.sub("", name) for name in names]
+    name, count = Counter(filter(None, names)).most_common(1)[0]
+    if count > 1:
+        raise DataError(f"{path} has {count} columns named {name!r}. Its first row must give each its own name.")
+    return names, separator
+
+
+def _split(text: str, separator: str) -> list[str]:
+    return [cell.strip() for cell in next(csv.reader([text], delimiter=separator))]

@@ -1,0 +1,41 @@
+"""Turning whatever goes wrong while an input is read into a message that names the file."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from .errors import AppError, DataError, MissingInputError
+
+
+def require_file(path: Path) -> None:
+    if path.is_symlink() and not path.exists():
+        raise MissingInputError(
+            f"{path} is a link to content that is not here. In a DataLad dataset, fetch it with `datalad get`; "
+            "in a container, mount the whole dataset."
+        )
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Wrap the calls that open and decode `path`, and nothing that writes."""
+    require_file(path)
+    try:
+        yield
+    except (AppError, MemoryError):
+        raise
+    except (FileNotFoundError, IsADirectoryError, NotADirectoryError, PermissionError) as error:
+        cause = error.strerror or "no such file, or no access"
+        raise MissingInputError(f"Cannot read {path}: {cause}. Check the path and its permissions.") from error
+    except Exception as error:  # each decoder has its own exceptions, with no base class in common
+        cause = str(error).partition("\n")[0].rstrip(".") or type(error).__name__
+        raise DataError(f"{path} is cut short or damaged ({cause}). Copy or make it again.") from error
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    with reading(path):
+        content = json.loads(path.read_bytes())
+    if not isinstance(content, dict):
+        raise DataError(f'{path} must hold one JSON object, such as {{"key": "value"}}.')
+    return content

@@ -1,0 +1,77 @@
+"""The report on one participant, built from what the output folder holds."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+
+from ..atlas.parcels import Parcels, read_labels
+from ..connectivity import missing_parcels
+from ..derivatives import names
+from ..derivatives.records import ScanRecord, read_records
+from ..errors import AppError
+from . import subject_figures
+from .colors import METHOD_LABELS
+from .page import write_page
+from .subject_drawing import data_uri
+
+
+@dataclass(frozen=True)
+class _Scan:
+    """`figures` are by run and kind, and `matrices` by method. `problem` says why a matrix cannot be shown."""
+
+    record: ScanRecord
+    figures: dict[str, dict[str, str]]
+    matrices: dict[str, str]
+    missing: list[str]
+    problem: str = ""
+
+
+def write_subject_report(out_dir: Path, participant_id: str) -> Path:
+    """Write `sub-X.html`, with the harmonized matrices if there are any."""
+    scans = [_scan(out_dir, record) for record in read_records(out_dir, participant_id)]
+    path = names.report_path(out_dir, participant_id)
+    write_page(path, "subject.html", participant_id=participant_id, scans=scans)
+    return path
+
+
+def report_is_current(out_dir: Path, participant_id: str) -> bool:
+    """Whether the report is newer than the last file to be written to, or removed from, the participant's folders."""
+    report = names.report_path(out_dir, participant_id)
+    folders = [folder for pattern in ("func", "ses-*/func") for folder in (out_dir / participant_id).glob(pattern)]
+    return report.exists() and all(folder.stat().st_mtime_ns <= report.stat().st_mtime_ns for folder in folders)
+
+
+def _scan(out_dir: Path, record: ScanRecord) -> _Scan:
+    figures = {run.run: _stored_figures(out_dir, run.run) for run in record.runs}
+    if record.status != "done":
+        return _Scan(record, figures, {}, [])
+    try:
+        return _Scan(record, figures, *_matrices(out_dir, record))
+    except AppError as error:
+        return _Scan(record, figures, {}, [], str(error))
+
+
+def _stored_figures(out_dir: Path, run: str) -> dict[str, str]:
+    paths = {kind: names.figure_path(out_dir, run, kind) for kind in subject_figures.KINDS}
+    return {kind: data_uri(path.read_text(encoding="utf-8")) for kind, path in paths.items() if path.exists()}
+
+
+def _matrices(out_dir: Path, record: ScanRecord) -> tuple[dict[str, str], list[str]]:
+    from ..derivatives.tsv import read_matrix  # polars stays out of a process that only checks reports
+
+    table = names.parcels_path(out_dir, record.atlas)
+    parcels = _parcels(table, record.atlas, table.stat().st_mtime_ns if table.exists() else 0)
+    raw = read_matrix(names.matrix_path(out_dir, record.scan, record.atlas), parcels.names)
+    figures = {}
+    for method, label in METHOD_LABELS.items():
+        if (path := names.matrix_path(out_dir, record.scan, record.atlas, method)).exists():
+            harmonized = read_matrix(path, parcels.names)
+            panels = {"Raw": raw, label: harmonized, f"{label} minus raw": harmonized - raw}
+            figures[label] = data_uri(subject_figures.matrices(panels, parcels))
+    missing = [name for name, absent in zip(parcels.names, missing_parcels(raw), strict=True) if absent]
+    return figures or {"": data_uri(subject_figures.matrices({"Raw": raw}, parcels))}, missing
+
+
+@lru_cache(maxsize=2)
+def _parcels(table: Path, label: str, version: int) -> Parcels:
+    return read_labels(table, label)

@@ -1,0 +1,7 @@
+import pytest
+from preprocessed import Phantom
+
+
+@pytest.fixture
+def phantom(tmp_path):
+    return Phantom(tmp_path)

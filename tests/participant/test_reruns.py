@@ -1,0 +1,111 @@
+import os
+import shutil
+
+import numpy as np
+import pytest
+from preprocessed import FSL, matrix_of, snapshot, statuses
+
+from bids_mrgan.derivatives.names import matrix_path, record_path
+from bids_mrgan.derivatives.stamps import changed_files
+
+
+@pytest.fixture
+def done(phantom):
+    for subject in "12":
+        for run in "12":
+            phantom.add(f"sub-{subject}_task-rest_run-{run}", seed=int(subject + run))
+    assert phantom.run() == 0
+    for subject in "12":
+        raw = matrix_path(phantom.out, f"sub-{subject}_task-rest", "Cubes")
+        shutil.copy(raw, matrix_path(phantom.out, f"sub-{subject}_task-rest", "Cubes", "combat"))
+    assert phantom.run() == 0
+    return phantom
+
+
+def redone(phantom, *options):
+    """The subjects whose files a rerun writes."""
+    before = snapshot(phantom.out, times=True)
+    assert phantom.run(*options) == 0
+    after = snapshot(phantom.out, times=True)
+    return sorted({name[:5] for name in after if name.startswith("sub-") and after[name] != before.get(name)})
+
+
+def harmonized(phantom):
+    return sorted(path.name[:5] for path in phantom.out.rglob("*desc-combat*"))
+
+
+def test_nothing_is_redone_even_after_the_dataset_is_copied(done, tmp_path):
+    assert redone(done) == []
+    done.bids = shutil.copytree(done.bids, tmp_path / "copy", copy_function=shutil.copy)
+    assert redone(done) == []
+    assert harmonized(done) == ["sub-1", "sub-2"]
+
+
+def test_a_changed_input_redoes_its_own_scan(done, tmp_path):
+    (path,) = done.bids.rglob("sub-2*run-1*confounds*")
+    status = path.stat()
+    path.write_text(path.read_text().replace("1", "2"))
+    os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
+    assert changed_files(done.bids, done.record(1).inputs) == [str(path.relative_to(done.bids))]
+    assert redone(done) == ["sub-2"]
+    assert harmonized(done) == ["sub-1"]
+    assert done.run(out=tmp_path / "fresh") == 0
+    np.testing.assert_array_equal(matrix_of(done.out, "sub-2*"), matrix_of(tmp_path / "fresh", "sub-2*"))
+
+
+@pytest.mark.parametrize("options", [["-p", "24P"], ["--head-radius", 40], ["--min-coverage", 0.6]])
+def test_changed_settings_redo_every_scan(done, options):
+    assert redone(done, *options) == ["sub-1", "sub-2"]
+    assert harmonized(done) == []
+
+
+def test_a_changed_atlas_leaves_nothing_of_the_old_one(done):
+    done.image = done.image.rename(done.image.with_name("atlas-Dice_dseg.nii.gz"))
+    assert redone(done) == ["sub-1", "sub-2"]
+    assert not list(done.out.rglob("sub-*Cubes*"))
+
+
+def test_a_scan_that_is_now_excluded_or_fails_loses_its_matrices(done):
+    assert done.run("--min-time", 1000, "--participant-label", "1") == 0
+    next(done.bids.rglob("sub-2*bold.nii.gz")).write_bytes(b"junk")
+    assert done.run("--participant-label", "2") == 65
+    assert not list(done.out.rglob("sub-*.tsv"))
+
+
+@pytest.mark.parametrize("pattern", ["sub-1*fisherz_relmat.tsv", "sub-1.html", "sub-1*run-2*timeseries.json"])
+def test_a_missing_output_is_made_again(done, pattern):
+    (path,) = done.out.rglob(pattern)
+    path.unlink()
+    assert redone(done) == ["sub-1"]
+    assert path.exists()
+
+
+def test_a_damaged_record_is_redone(done):
+    record_path(done.out, "sub-1_task-rest").write_text("{")
+    assert statuses(done.out)["sub-1_task-rest"] == "failed"
+    assert redone(done) == ["sub-1"]
+    assert harmonized(done) == ["sub-2"]
+
+
+def test_removed_inputs_leave_nothing_that_looks_current(done):
+    for path in done.bids.rglob("sub-1*run-2*"):
+        path.unlink()
+    shutil.rmtree(done.bids / "sub-2")
+    assert done.run() == 0
+    assert not list(done.out.rglob("sub-1*run-2*"))
+    assert list(statuses(done.out).values()) == ["done", "excluded"]
+    assert harmonized(done) == []
+
+
+def test_a_narrower_selection_leaves_the_rest_alone(done):
+    done.add("sub-1_task-movie")
+    assert redone(done, "--task-id", "movie") == ["sub-1"]
+    assert set(statuses(done.out).values()) == {"done"}
+    assert harmonized(done) == ["sub-1", "sub-2"]
+
+
+def test_a_scan_whose_name_differs_by_space_is_counted_once(phantom):
+    phantom.add("sub-1_task-rest_part-mag")
+    phantom.add("sub-1_task-rest", space="Other")
+    assert phantom.run("--space", FSL) == phantom.run("--space", "Other") == 0
+    assert list(statuses(phantom.out)) == ["sub-1_task-rest"]

@@ -1,0 +1,161 @@
+"""`bids_mrgan BIDS_DIR OUT_DIR participant`."""
+
+import argparse
+import logging
+import shlex
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+from bids_mrgan.atlas.atlas import Atlas
+from bids_mrgan.atlas.store import AtlasStore
+from bids_mrgan.denoise.settings import Denoising
+from bids_mrgan.derivatives.dataset import write_parcels
+from bids_mrgan.derivatives.names import entity
+from bids_mrgan.errors import DataError, MissingInputError, UsageError
+from bids_mrgan.inputs.discovery import Dataset, find_dataset
+from bids_mrgan.inputs.selection import Selection
+from bids_mrgan.progress import progress
+from bids_mrgan.reports.subject import report_is_current
+
+from ..cli.group_options import demographics
+from ..graph import run_graph
+from ..resources import Resources
+from . import reruns
+from .dry_run import dry_run
+from .graph import StoredModel, init_participant_wf
+from .scans import Outcome
+from .study import Job, Study
+from .summary import counted, log_some, summarize
+
+LOGGER = logging.getLogger(__name__)
+_INFANT_RADIUS = 35.0
+
+
+def run_participant(args: argparse.Namespace, resources: Resources, start: Callable[[], None]) -> int:
+    """Run the level and return its exit code. `start` creates the output folder, once nothing stands in the way."""
+    denoising = _denoising(args)
+    _check_model_options(args)
+    selection = Selection.from_options(
+        args.participant_label, args.session_id, args.task_id, args.bids_filter_file, args.space
+    )
+    atlas = Atlas.choose(AtlasStore.at(args.atlas_dir), args.atlas, args.atlas_labels)
+    dataset = find_dataset(args.bids_dir, selection, atlas)
+    if args.head_radius is None and dataset.pipeline == "NiBabies":
+        denoising = replace(denoising, head_radius=_INFANT_RADIUS)
+    study = Study(
+        args.bids_dir, args.out_dir, dataset.pipeline, dataset.atlas, denoising, args.min_time, args.min_coverage
+    )
+    jobs = _jobs(dataset, args)
+    if args.dry_run:
+        _describe(jobs, study)
+        return dry_run(jobs, study)
+    model = args.model and StoredModel(args.model, demographics(args), frozenset(job.scan.name for job in jobs))
+    code = _run(jobs, selection.subjects, study, resources, model, start)
+    given = ["--participants", str(args.participants)] if args.participants else []
+    command = shlex.join(["bids_mrgan", str(args.bids_dir), str(args.out_dir), "group", *given])
+    print(f"When every subject is done, harmonize and report with:\n  {command}", flush=True)
+    return code
+
+
+def _run(
+    jobs: Sequence[Job],
+    labels: Sequence[str],
+    study: Study,
+    resources: Resources,
+    model: StoredModel | None,
+    start: Callable[[], None],
+) -> int:
+    earlier = reruns.earlier_records(study.out_dir, labels)
+    checked = progress(jobs, "Checking earlier results", unit="scan")
+    current = {job.scan.name for job in checked if reruns.is_current(earlier.get(job.scan.name), job, study)}
+    pending = [job for job in jobs if job.scan.name not in current]
+    _fetch_atlas(pending, study)
+    start()
+    _describe(jobs, study)
+    if current:
+        LOGGER.info("Up to date already: %s.", counted(len(current), "scan"))
+    retired = reruns.retire(earlier.values(), jobs, study)
+    log_some(logging.WARNING, [f"{record.scan} is now excluded. {record.reason}" for record in retired])
+    for job in progress(pending, "Preparing", unit="scan"):
+        reruns.reset(job, earlier.get(job.scan.name), study)
+    reruns.remove_drafts(study.out_dir, (job.scan.name for job in jobs))
+    write_parcels(study.out_dir, study.atlas.parcels)
+    changed = {job.scan.participant_id for job in pending} | {record.participant_id for record in retired}
+    others = {job.scan.participant_id for job in jobs} - changed
+    subjects = sorted(changed | {one for one in others if model or not report_is_current(study.out_dir, one)})
+    results: dict[str, Any] = {}
+    if subjects:
+        workflow = init_participant_wf(pending, subjects, study, resources, model)
+        results = run_graph(
+            workflow, resources, parallel=len(pending) > 1 or len(subjects) > 1, what="Scans and reports"
+        )
+    outcomes = [outcome for name, batch in results.items() if name.startswith("scans") for outcome in batch]
+    outcomes += [Outcome(earlier[name]) for name in current]
+    code = summarize(sorted(outcomes, key=lambda outcome: outcome.record.scan))
+    return max(code, _summarize_model(results["harmonize"])) if model else code
+
+
+def _denoising(args: argparse.Namespace) -> Denoising:
+    return Denoising(
+        strategy=args.nuisance_regressors,
+        dummy_scans=args.dummy_scans,
+        fd_thresh=args.fd_thresh,
+        head_radius=Denoising.head_radius if args.head_radius is None else args.head_radius,
+        motion_filter_type=args.motion_filter_type,
+        band_stop_min=args.band_stop_min,
+        band_stop_max=args.band_stop_max,
+        lower_bpf=args.lower_bpf,
+        upper_bpf=args.upper_bpf,
+    )
+
+
+def _check_model_options(args: argparse.Namespace) -> None:
+    if args.add_sites:
+        raise UsageError("--add-sites learns from all of a site's scans, so it belongs to the group level.")
+    if args.model and not (args.model / "model.json").is_file():
+        raise MissingInputError(f"{args.model} has no model.json. Give --model a folder such as OUT_DIR/models/mrgan.")
+
+
+def _jobs(dataset: Dataset, args: argparse.Namespace) -> list[Job]:
+    jobs = [Job(scan) for scan in dataset.scans]
+    if args.motion_filter_type != "age" or all(job.is_series for job in jobs):
+        return jobs
+    from bids_mrgan.cohort.demographics import scan_ages
+    from bids_mrgan.cohort.sheets import ScanId
+
+    ids = [ScanId(entity(s.name, "sub") or "", entity(s.name, "ses"), entity(s.name, "task")) for s in dataset.scans]
+    ages = scan_ages(ids, dataset.root, demographics(args), infant=dataset.pipeline == "NiBabies")
+    if known := [age for age in ages if age is not None]:
+        LOGGER.info("Choosing the motion filter for ages from %.3g to %.3g years.", min(known), max(known))
+    return [Job(scan, age) for scan, age in zip(dataset.scans, ages, strict=True)]
+
+
+def _fetch_atlas(pending: Sequence[Job], study: Study) -> None:
+    """Get and check what the scans need now, so that a missing file stops the job at once."""
+    _ = study.atlas.digest
+    runs = [run for job in pending for run in job.scan.runs if run.kind != "series" and not run.problem]
+    for space in {run.space for run in runs}:
+        study.atlas.fetch(space)
+    for cohort in sorted({run.cohort or "" for run in runs if run.needs_cohort_warp}):
+        study.atlas.store.cohort_warp(cohort)
+
+
+def _describe(jobs: Sequence[Job], study: Study) -> None:
+    runs = [run for job in jobs for run in job.scan.runs]
+    spaces = Counter("parcel series" if run.kind == "series" else run.space for run in runs if not run.problem)
+    subjects = counted(len({job.scan.participant_id for job in jobs}), "subject")
+    found = ", ".join(f"{counted(count, 'run')} in {space}" for space, count in spaces.most_common())
+    LOGGER.info("Found %s of %s: %s.", counted(len(jobs), "scan"), subjects, found or "none usable")
+    if len(spaces) > 1:
+        LOGGER.warning("No one space has every run. If the space differs by site, it adds to the site effect.")
+    if "parcel series" in spaces and study.denoising != Denoising():
+        LOGGER.warning("Parcel series count as denoised, so the denoising options do not apply to them.")
+
+
+def _summarize_model(applied: Any) -> int:
+    log_some(logging.WARNING, applied.warnings)
+    log_some(logging.ERROR, [f"{scan} is not harmonized: {reason}" for scan, reason in applied.skipped.items()])
+    LOGGER.info("Harmonized with %s: %s.", applied.method, counted(len(applied.paths), "scan"))
+    return DataError.exit_code if applied.skipped else 0

@@ -1,0 +1,100 @@
+"""Taking one scan from its runs to its matrix."""
+
+import logging
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from bids_mrgan.connectivity import fisher_z_matrix, missing_parcels
+from bids_mrgan.derivatives.records import ScanRecord, write_record
+from bids_mrgan.derivatives.stamps import fingerprint, stamp_files
+from bids_mrgan.errors import AppError, DataError
+from bids_mrgan.inputs.images import Extraction, extract
+
+from .screening import Screened, blank_record, judge_scan, screen_run
+from .study import Job, Study
+from .writing import Measured, write_matrix_of, write_run
+
+LOGGER = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """`exit_code` is that of the error that failed the scan."""
+
+    record: ScanRecord
+    exit_code: int = 0
+
+
+def process_scans(jobs: Sequence[Job], study: Study, threads: int = 1) -> list[Outcome]:
+    """Process each scan, its runs on up to `threads` threads. Only a failure to write stops the rest."""
+    return [_process(job, study, threads) for job in jobs]
+
+
+def failure(job: Job, study: Study, error: Exception) -> Outcome:
+    if isinstance(error, AppError):
+        return Outcome(blank_record(job, study, str(error)), error.exit_code)
+    LOGGER.debug("%s failed", job.scan.name, exc_info=error)
+    reason = f"{job.scan.runs[0].data[0]} met an unexpected {type(error).__name__}: {error}. Please report it."
+    return Outcome(blank_record(job, study, reason), 1)
+
+
+def _process(job: Job, study: Study, threads: int) -> Outcome:
+    # Stamped first, so that a file that changes while it is read counts as changed.
+    stamps = stamp_files(study.bids_dir, job.input_names(study), {})
+    try:
+        runs = _measure_runs(job, study, threads)
+    except Exception as error:
+        outcome = failure(job, study, error)
+    else:
+        outcome = Outcome(_write_results(job, study, runs))
+    record = replace(outcome.record, inputs=stamps, fingerprint=fingerprint(stamps, job.settings(study)))
+    write_record(study.out_dir, record)
+    return replace(outcome, record=replace(record, inputs={}))
+
+
+def _measure_runs(job: Job, study: Study, threads: int) -> list[Measured]:
+    screened = [screen_run(run, job, study) for run in job.scan.runs]
+    if judge_scan(job, study, screened).status != "done":
+        return [Measured(one) for one in screened]
+    if min(threads, len(screened)) == 1:
+        return [_measure(one, study) for one in screened]
+    with ThreadPoolExecutor(threads) as pool:  # decompression, which takes the time, frees the interpreter
+        return list(pool.map(partial(_measure, study=study), screened))
+
+
+def _measure(screened: Screened, study: Study) -> Measured:
+    if screened.record.status != "done":
+        return Measured(screened)
+    if screened.series:
+        cleaned = screened.series.values
+        extraction = Extraction(cleaned, np.isfinite(cleaned[0]).astype(float))
+    elif screened.design:
+        from bids_mrgan.denoise.clean import clean
+
+        extraction = extract(screened.run, study.atlas, study.min_coverage)
+        if len(extraction.series) != screened.design.dummy_frames + len(screened.kept):
+            raise DataError(f"{screened.run.data[0]} does not hold as many frames as its header says. Make it again.")
+        cleaned = clean(extraction.series, screened.design)
+    if np.isfinite(cleaned[0]).sum() < 2:
+        reason = "Fewer than two parcels are covered and have a signal. Check the mask and the atlas's space."
+        screened = replace(screened, record=replace(screened.record, status="excluded", reason=reason))
+    return Measured(screened, extraction, cleaned)
+
+
+def _write_results(job: Job, study: Study, runs: Sequence[Measured]) -> ScanRecord:
+    record = judge_scan(job, study, [run.screened for run in runs])
+    used = [run for run, own in zip(runs, record.runs, strict=True) if own.status == "done"]
+    files = [
+        path
+        for run, own in zip(runs, record.runs, strict=True)
+        for path in write_run(run, job, study, is_used=own.status == "done")
+    ]
+    if used:
+        matrix = fisher_z_matrix([run.cleaned for run in used if run.cleaned is not None])
+        record = replace(record, missing_parcels=int(missing_parcels(matrix).sum()))
+        files += write_matrix_of(record, matrix, study)
+    return replace(record, files=tuple(path.relative_to(study.out_dir).as_posix() for path in files))

@@ -1,0 +1,57 @@
+"""What is to be done: the settings that every scan shares, and each scan's own."""
+
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from bids_mrgan import __version__
+from bids_mrgan.atlas.atlas import Atlas
+from bids_mrgan.denoise.settings import Denoising, breathing_band
+from bids_mrgan.errors import DataError
+from bids_mrgan.inputs.run import Scan
+
+
+@dataclass(frozen=True)
+class Study:
+    bids_dir: Path
+    out_dir: Path
+    pipeline: str
+    atlas: Atlas
+    denoising: Denoising
+    min_time: float
+    min_coverage: float
+
+
+@dataclass(frozen=True)
+class Job:
+    """`age` is in years, and read only for the motion filter."""
+
+    scan: Scan
+    age: float | None = None
+
+    @property
+    def is_series(self) -> bool:
+        return all(run.kind == "series" for run in self.scan.runs)
+
+    def input_names(self, study: Study) -> list[str]:
+        return sorted({path.relative_to(study.bids_dir).as_posix() for run in self.scan.runs for path in run.files})
+
+    def denoising(self, study: Study) -> Denoising:
+        """The study's settings, with the filter `age` turned into this scan's notch."""
+        if study.denoising.motion_filter_type != "age":
+            return study.denoising
+        if self.age is None:
+            raise DataError(
+                f"{self.scan.name} has no age, which --motion-filter-type age needs. "
+                "Add it to the participants table, or name the table with --participants."
+            )
+        low, high = breathing_band(self.age)
+        return replace(study.denoising, motion_filter_type="notch", band_stop_min=low, band_stop_max=high)
+
+    def settings(self, study: Study) -> dict[str, Any]:
+        """Everything but the inputs that the scan's results depend on."""
+        common = {"version": __version__, "atlas": study.atlas.digest, "min_time": study.min_time}
+        if self.is_series:
+            return common
+        band = None if self.age is None else breathing_band(self.age)
+        return common | asdict(study.denoising) | {"min_coverage": study.min_coverage, "breathing": band}

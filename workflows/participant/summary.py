@@ -1,0 +1,40 @@
+"""Telling the user what became of each scan."""
+
+import logging
+from collections import Counter
+from collections.abc import Sequence
+
+from bids_mrgan.errors import DataError
+
+from .scans import Outcome
+
+LOGGER = logging.getLogger(__name__)
+_SHOWN = 20
+
+
+def summarize(outcomes: Sequence[Outcome], done: str = "done") -> int:
+    """Log every note, exclusion and failure, and return the exit code."""
+    records = [outcome.record for outcome in outcomes]
+    for note, count in Counter(note for record in records for run in record.runs for note in run.notes).items():
+        LOGGER.warning("%s (%s)", note, counted(count, "run"))
+    dropped = [run for record in records if record.status == "done" for run in record.runs if run.status != "done"]
+    log_some(logging.INFO, [f"The run {run.run} is left out. {run.reason}" for run in dropped])
+    log_some(logging.INFO, [f"{r.scan} is excluded. {r.reason}" for r in records if r.status == "excluded"])
+    log_some(logging.ERROR, [f"{r.scan} failed. {r.reason}" for r in records if r.status == "failed"])
+    statuses = Counter(record.status for record in records)
+    tally = f"{statuses['done']} {done}, {statuses['excluded']} excluded, {statuses['failed']} failed"
+    LOGGER.info("%s: %s.", counted(len(records), "scan"), tally)
+    codes = {outcome.exit_code for outcome in outcomes} - {0}
+    return DataError.exit_code if len(codes) > 1 else max(codes, default=0)
+
+
+def log_some(level: int, messages: Sequence[str]) -> None:
+    """Show the first few, and keep the rest in the log."""
+    for number, message in enumerate(messages):
+        LOGGER.log(level if number < _SHOWN else logging.DEBUG, "%s", message)
+    if len(messages) > _SHOWN:
+        LOGGER.log(level, "... and %d more, which are in logs/.", len(messages) - _SHOWN)
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
