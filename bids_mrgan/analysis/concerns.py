@@ -33,13 +33,13 @@ def _harmonization(results: Results) -> Iterator[str]:
         return
     for method in results.study.methods:
         own, raw = results.measures[method], results.measures["raw"]["site_effect"]
-        if own["site_effect"] > max(0.02, raw / 2):
+        if own["site_effect"] > max(0.01, own["site_effect_chance"], raw / 2):
             yield (
                 f"After {method}, site still explains {own['site_effect']:.1%} of the variance in held-out subjects "
                 f"({raw:.1%} before)."
             )
         if own["individual"] < 0.9:
-            yield f"{method} changed the differences between people: they correlate {own['individual']:.2f} with the raw ones."
+            yield f"{method} changed the differences between people (r = {own['individual']:.2f} with the raw ones)."
 
 
 def _design(results: Results) -> Iterator[str]:
@@ -50,7 +50,7 @@ def _design(results: Results) -> Iterator[str]:
     if few := [f"{site} ({count})" for site, count in people.items() if count < _FEW_SUBJECTS]:
         yield f"Sites with under {_FEW_SUBJECTS} subjects can be corrected only in part: {some(few)}."
     if thin := [f"{site} ({share:.0%})" for site, share in age_overlap(table).items() if share < 0.25]:
-        yield f"At these sites few scans have an age that another site covers, so site and age are hard to tell apart: {some(thin)}."
+        yield f"Site is hard to tell from age where few scans have an age that another site covers: {some(thin)}."
 
 
 def age_overlap(table: pd.DataFrame) -> dict[str, float]:
@@ -103,7 +103,7 @@ def _motion(results: Results) -> Iterator[str]:
     if len(scans) >= 20 and min(scans["mean_fd"].nunique(), scans["age"].nunique()) > 1:
         test = stats.spearmanr(scans["age"], scans["mean_fd"])
         if test.pvalue < _ALPHA and abs(test.statistic) > 0.2 and not results.study.settings.adjust_motion:
-            yield f"Motion changes with age (Spearman r = {test.statistic:.2f}). Check the trajectories with --adjust-motion."
+            yield f"Motion changes with age (r = {test.statistic:.2f}). Check the trajectories with --adjust-motion."
     if results.qcfc.get("qcfc_significant", 0) > 0.2:
         yield (
             f"Motion is still related to {results.qcfc['qcfc_significant']:.0%} of edges (p < 0.05, where chance gives "
@@ -114,4 +114,4 @@ def _motion(results: Results) -> Iterator[str]:
 def _outliers(results: Results) -> Iterator[str]:
     odd = results.scans["scan"][results.scans["outlier"].fillna("") != ""]
     if len(odd):
-        yield f"Outlying but kept: {counted(len(odd), 'scan')} ({some(odd, 3)}). Look at them, and --exclude any that are faulty."
+        yield f"Outlying but kept: {counted(len(odd), 'scan')} ({some(odd, 3)}). Use --exclude for any that are faulty."

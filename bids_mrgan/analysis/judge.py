@@ -10,6 +10,7 @@ from .regression import age_scale, biology, indicators, residuals, span
 from .summary import mean_of_present
 
 MIN_FREEDOM = 5
+_SHUFFLES = 200
 
 
 @dataclass(frozen=True)
@@ -43,16 +44,28 @@ def _subject_average(table: pd.DataFrame) -> np.ndarray:
 
 
 def judge(
-    raw: np.ndarray, harmonized: np.ndarray, table: pd.DataFrame, covariates: pd.DataFrame, networks: Networks
+    raw: np.ndarray,
+    harmonized: np.ndarray,
+    table: pd.DataFrame,
+    covariates: pd.DataFrame,
+    networks: Networks,
+    reference_site: str | None,
 ) -> Verdict:
     """Compare (scans, edges) before and after. Edges that over a tenth of the scans lack are left out."""
     usable = np.isfinite(raw).mean(0) >= 0.9
     before, after = _centred(raw[:, usable]), _centred(harmonized[:, usable])
+    people, designs = _subject_average(table) @ after, _designs(table, covariates)
     explained, total = np.full((2, len(usable)), np.nan)
-    explained[usable], total[usable] = _site_variance(after, table, covariates)
+    explained[usable], total[usable] = _site_variance(people, *designs)
+    # The reference site is left as it is, and would flatter what a method keeps.
+    moved = (table["site"] != reference_site).to_numpy()
+    measures = {
+        "site_effect": _ratio(np.nansum(explained), np.nansum(total)),
+        "site_effect_chance": _chance(people, *designs),
+        **_kept(before[moved], after[moved], table[moved]),
+        **_identification(after, table),
+    }
     totals = networks.edge_means(total)
-    measures = {"site_effect": _ratio(np.nansum(explained), np.nansum(total))}
-    measures |= _kept(before, after, table) | _identification(after, table)
     return Verdict(measures, networks.edge_means(explained) / np.where(totals > 0, totals, np.nan), _embedding(after))
 
 
@@ -66,14 +79,24 @@ def _ratio(top: float, bottom: float) -> float:
     return float(top / bottom) if bottom else np.nan
 
 
-def _site_variance(values: np.ndarray, table: pd.DataFrame, covariates: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
+def _site_variance(people: np.ndarray, without: np.ndarray, with_site: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Per edge: the variance that site explains, less what chance would, and the variance that it could explain."""
-    people = _subject_average(table) @ values
-    without, with_site = (
-        np.square(residuals(people, design)).sum(0) / (len(people) - design.shape[1])
-        for design in _designs(table, covariates)
+    total, left = (
+        np.square(residuals(people, design)).sum(0) / (len(people) - design.shape[1]) for design in (without, with_site)
     )
-    return without - with_site, without
+    return total - left, total
+
+
+def _chance(people: np.ndarray, without: np.ndarray, with_site: np.ndarray) -> float:
+    """The site effect that is exceeded one time in twenty when the subjects are shuffled among the sites."""
+    left, rng = residuals(people, without), np.random.default_rng(0)
+    products = (left @ left.T).astype(float)
+
+    def variance(design: np.ndarray) -> float:
+        return float(products.trace() - np.sum(design * (products @ design))) / (len(people) - design.shape[1])
+
+    orders = (rng.permutation(len(people)) for _ in range(_SHUFFLES))
+    return float(np.quantile([1 - _ratio(variance(with_site[o]), variance(without[o])) for o in orders], 0.95))
 
 
 def _kept(before: np.ndarray, after: np.ndarray, table: pd.DataFrame) -> dict[str, float]:

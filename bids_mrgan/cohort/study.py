@@ -90,7 +90,7 @@ def assemble(
         coding=coding,
         covariates=covariates,
         methods=methods,
-        compared=tuple(m for m in ("combat", "transport", "mrgan") if m in methods or (comparable and m == "combat")),
+        compared=tuple(m for m in reversed(METHODS) if m in methods or (comparable and m == "combat")),
         split_by=_splits(settings, traits),
         spoilt=found.spoilt,
         notes=notes,

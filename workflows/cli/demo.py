@@ -35,7 +35,8 @@ def run(args: argparse.Namespace) -> int:
         raise OutputError(f"{args.folder} already holds other files. Name a new or empty folder.")
     LOGGER.info("Simulating %d children at four sites in %s", args.children, study)
     atlas, labels = write_study(study, args.children)
-    for options in (["participant", "--atlas", atlas, "--atlas-labels", labels], ["group", "--method", *args.method]):
+    group = ["group", "--state-column", "state", "--method", *args.method]
+    for options in (["participant", "--atlas", atlas, "--atlas-labels", labels], group):
         arguments = [str(argument) for argument in (study, results, *options)]
         LOGGER.info("$ bids_mrgan %s", shlex.join(arguments))
         # Each level sizes its thread pools as it starts, so each gets a process of its own.

@@ -73,7 +73,8 @@ def judge_method(job: Job, method: str, **_earlier: object) -> Path | None:
         if method != "raw":
             scans = chunks(job.matrices(), f"Judging {METHOD_LABELS[method]}", rows)
             after = _edges(_application(job, method, holdout=True).transform(scans))
-        return judge(before, after, study.table.iloc[rows], study.covariates.iloc[rows], networks_of(study.parcels))
+        table, covariates = study.table.iloc[rows], study.covariates.iloc[rows]
+        return judge(before, after, table, covariates, networks_of(study.parcels), study.training.reference_site)
 
     return keep(job.result_path(f"{method}-verdict", method == "raw" or model_id(job.model_dir(method, True))), make)
 

@@ -116,7 +116,7 @@ def _motion_filter_text(settings: dict[str, Any]) -> str:
     return {
         "notch": f"motion estimates were notch filtered at {low:g} to {high:g} breaths a minute",
         "lp": f"motion estimates were low-pass filtered at {low:g} breaths a minute",
-        "age": "motion estimates were filtered at the breathing rate for each scan's age, where the sampling rate allowed",
+        "age": "motion estimates were notch filtered at the breathing rate for each scan's age",
     }.get(settings["motion_filter_type"], "")
 
 
@@ -135,7 +135,7 @@ def _harmonization(results: Results) -> list[str]:
         sentences.append("Site effects were estimated from scans with {} = {}.".format(*study.settings.fit_on))
     if study.methods and study.coding.removed_with_site:
         sentences.append(
-            f"Where {_joined(study.coding.removed_with_site)} was fixed by site, its effect was removed with that of site."
+            f"Where {_joined(study.coding.removed_with_site)} was fixed by site, its effect was removed too."
         )
     if results.verdicts:
         people = results.table["subject"][results.table["held_out"]].nunique()

@@ -1,0 +1,141 @@
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+
+from bids_mrgan.analysis.concerns import exclusion_follows
+from bids_mrgan.analysis.judge import can_judge, judge
+from bids_mrgan.analysis.networks import Networks, edges
+from bids_mrgan.analysis.quality import assess, distances, outliers, qcfc_measures
+from bids_mrgan.analysis.summary import summarize
+
+PARCELS = 30
+NETWORKS = Networks.of(["A", "B", "C"] * 10)
+UPPER = np.triu_indices(PARCELS, 1)
+EDGES = len(UPPER[0])
+
+
+def squares(values):
+    matrices = np.zeros((len(values), PARCELS, PARCELS), np.float32)
+    matrices[:, *UPPER] = values
+    return matrices + matrices.transpose(0, 2, 1)
+
+
+def in_chunks(matrices):
+    return [(rows, matrices[rows]) for rows in np.array_split(np.arange(len(matrices)), 7)]
+
+
+def cohort(rng, people, visits=1):
+    subject = np.repeat(np.arange(people), visits)
+    table = pd.DataFrame({"subject": subject, "session_id": np.tile(np.arange(visits), people).astype(str)})
+    return table.assign(site=np.take(list("XYZ"), subject % 3), age=rng.uniform(0, 3, len(table)) + subject % 3)
+
+
+def measures(before, after, table):
+    return judge(before.astype(np.float32), after.astype(np.float32), table, table[["age"]], NETWORKS, "X").measures
+
+
+def test_network_means_leave_out_the_diagonal_and_missing_edges():
+    matrices = squares(np.random.default_rng(0).normal(1, 1, (2, EDGES)))
+    matrices[0, 3] = matrices[0, :, 3] = matrices[1, 2::3] = matrices[1, :, 2::3] = np.nan
+    found = pd.DataFrame(NETWORKS.means(matrices), columns=NETWORKS.pairs)
+    assert NETWORKS.pairs == ["A-A", "A-B", "A-C", "B-B", "B-C", "C-C"]
+    assert found["A-A"][0] == pytest.approx(np.nanmean(matrices[0, ::3, ::3][np.triu_indices(10, 1)]))
+    assert found["B-C"][0] == pytest.approx(matrices[0, 1::3, 2::3].mean())
+    assert found.loc[1].isna().tolist() == [False, False, True, False, True, True]
+    assert NETWORKS.edge_means(edges(matrices[1])) == pytest.approx(found.loc[1].to_numpy(), rel=1e-5, nan_ok=True)
+
+
+def test_site_effect_is_the_planted_share_and_sits_in_the_planted_pair():
+    rng = np.random.default_rng(1)
+    table = cohort(rng, 300)
+    values = rng.normal(size=(300, EDGES)) + np.log(table[["age"]].to_numpy() + 0.25)
+    within_b = NETWORKS.pair_grid[NETWORKS.codes[UPPER[0]], NETWORKS.codes[UPPER[1]]] == 3
+    shift = 3 * (table.site == "Y").to_numpy()  # the middle site, so that a line in age hardly absorbs it
+    values[:, within_b] += shift[:, None]
+    verdict = judge(values, values, table, table[["age"]], NETWORKS, "X")
+    assert verdict.site_effect[3] == pytest.approx(shift.var() / (1 + shift.var()), abs=0.08)
+    assert np.abs(np.delete(verdict.site_effect, 3)).max() < 0.01
+    assert abs(np.corrcoef(verdict.embedding[:, 1], shift)[0, 1]) > 0.8
+
+
+def test_neither_age_nor_repeat_visits_pass_for_a_site_effect():
+    rng, found = np.random.default_rng(2), []
+    for _ in range(40):
+        table = cohort(rng, 30, visits=3)
+        own = (rng.normal(size=(30, 5)) @ rng.normal(size=(5, EDGES)))[table.subject]
+        values = own + rng.normal(size=own.shape) + 2 * np.log(table[["age"]].to_numpy() + 0.25)
+        found.append(measures(values, values, table))
+    found = pd.DataFrame(found)
+    assert abs(found.site_effect.mean()) < 0.015
+    assert (found.site_effect > found.site_effect_chance).sum() <= 6
+    assert found.site_effect_chance.mean() == pytest.approx(1.7 * found.site_effect.std(), rel=0.35)
+
+
+def test_what_is_kept_is_measured_outside_the_reference_site():
+    rng = np.random.default_rng(3)
+    table = cohort(rng, 60, visits=2)
+    before = (
+        rng.normal(size=(60, EDGES))[table.subject]
+        + 0.3 * rng.normal(size=(120, EDGES))
+        + table[["age"]].to_numpy() / 3
+    )
+    halved = np.where((table.site == "X").to_numpy()[:, None], before, before / 2)
+    kept = measures(before, halved, table)
+    assert [kept[name] for name in ("individual", "spread", "age_slope", "identification")] == pytest.approx(
+        [1, 0.5, 0.5, 1], abs=1e-4
+    )
+    lost = measures(before, rng.normal(size=before.shape), table)
+    assert abs(lost["individual"]) < 0.05 and lost["identification"] < 0.15
+
+
+def test_a_second_task_in_the_same_visit_does_not_count_as_identification():
+    rng = np.random.default_rng(4)
+    table = cohort(rng, 30, visits=2).assign(session_id="1")
+    values = rng.normal(size=(30, EDGES))[table.subject]
+    assert "identification" not in measures(values, values, table)
+    assert not can_judge(table[:12], table[["age"]][:12])
+
+
+def test_qcfc_is_the_partial_correlation_and_sees_distance():
+    rng = np.random.default_rng(5)
+    table = cohort(rng, 200).assign(age=1.0)
+    table["mean_fd"] = rng.uniform(0, 0.5, 200) + 0.3 * (table.site == "Y")
+    lengths = distances(rng.uniform(0, 100, (PARCELS, 3)))
+    values = rng.normal(size=(200, EDGES)) + table[["mean_fd"]].to_numpy() * (80 - lengths) / 15
+    values[5, 0] = np.nan
+    matrices = squares(values)
+    quality = assess(
+        in_chunks(matrices), table, summarize(in_chunks(matrices), table.site.to_numpy(str), NETWORKS).site_means
+    )
+    centred = (
+        pd.DataFrame({"fd": table.mean_fd, "edge": values[:, 7]}).groupby(table.site).transform(lambda x: x - x.mean())
+    )
+    r = stats.pearsonr(centred.fd, centred.edge).statistic
+    assert quality.qcfc[7] == pytest.approx(r, abs=1e-4)
+    assert quality.qcfc_p[7] == pytest.approx(2 * stats.t.sf(abs(r) * np.sqrt(196 / (1 - r**2)), 196), rel=1e-2)
+    assert np.isfinite(quality.qcfc).all()
+    assert qcfc_measures(quality, lengths)["qcfc_distance"] < -0.8
+
+
+def test_only_the_planted_outliers_are_flagged():
+    rng = np.random.default_rng(6)
+    table = cohort(rng, 90).assign(mean_fd=np.nan)
+    values = rng.normal(size=EDGES) + 0.5 * rng.normal(size=(90, EDGES)) + rng.normal(0, 0.1, (90, 1))
+    values[4], values[9] = rng.permutation(values[4]), values[9] + 2
+    matrices = squares(values)
+    quality = assess(
+        in_chunks(matrices), table, summarize(in_chunks(matrices), table.site.to_numpy(str), NETWORKS).site_means
+    )
+    assert np.flatnonzero(outliers(table, quality.similarity, values.mean(1))).tolist() == [4, 9]
+    assert qcfc_measures(quality, np.ones(EDGES)) == {}
+
+
+@pytest.mark.parametrize("follows", ["site", "age", None])
+def test_exclusion_that_follows_site_or_age_is_named(follows):
+    rng = np.random.default_rng(7)
+    scans = cohort(rng, 300).assign(age=rng.uniform(0, 5, 300))
+    chance = {"site": 0.4 * (scans.site == "Z"), "age": 0.5 * (scans.age > 3.5), None: 0.15}[follows]
+    scans["poor_quality"] = rng.random(300) < chance
+    scans["status"] = np.where(scans.poor_quality, "excluded", "done")
+    assert [text.split()[4].rstrip(":") for text in exclusion_follows(scans)] == ([follows] if follows else [])

@@ -1,0 +1,139 @@
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import linalg, stats
+
+from bids_mrgan import ComBat
+from bids_mrgan.analysis.regression import clustered_fit
+from bids_mrgan.analysis.trajectories import centiles, trajectories
+
+
+def true_curve(years):
+    """Most of the rise is in the first year. No spline has this shape exactly."""
+    return 0.25 + 0.3 * (1 - np.exp(-years / 0.6))
+
+
+def visits(rng, children, sites=("A",)):
+    counts = rng.integers(1, 6, children)
+    subject = np.repeat(np.arange(children), counts)
+    ages = np.repeat(rng.uniform(0, 1.7, children), counts) ** 2 + rng.uniform(0, 1.3, len(subject)) ** 2
+    return pd.DataFrame({"subject": subject, "age": ages, "site": np.take(sites, subject, mode="wrap"), "task": "rest"})
+
+
+def noisy(rng, table, repeats):
+    """Two thirds of the variance is the child's own, and noise is larger in the young."""
+    own = rng.normal(0, 0.07, (table.subject.max() + 1, repeats))[table.subject]
+    noise = rng.normal(0, 0.04, (len(table), repeats)) * (1 + 0.5 * np.exp(-table.age.to_numpy()))[:, None]
+    return true_curve(table.age.to_numpy())[:, None] + own + noise
+
+
+def pooled(curves, method="raw"):
+    return next(c for c in curves if (c.method, c.site, c.column) == (method, "all", ""))
+
+
+def covered(curves):
+    return np.abs(curves.fit - true_curve(curves.ages)[:, None]) <= curves.margin
+
+
+@pytest.mark.parametrize("children", [8, 15, 30, 80, 300, 1500])
+def test_bands_cover_the_true_curve_about_95_percent_of_the_time(children):
+    rng, hits = np.random.default_rng(children), []
+    for _ in range(8):
+        table = visits(rng, children)
+        hits.append(covered(pooled(trajectories(table, {"raw": noisy(rng, table, 250)}, reference_site=None))))
+    by_age = np.mean(hits, axis=(0, 2))
+    assert 0.93 < by_age.mean() < 0.975
+    assert by_age.min() > 0.88
+
+
+def test_bands_that_ignored_repeat_visits_would_not_cover():
+    rng = np.random.default_rng(0)
+    table = visits(rng, 80)
+    values = noisy(rng, table, 1000)
+    curves = trajectories(table.assign(subject=table.index), {"raw": values}, reference_site=None)
+    assert covered(pooled(curves)).mean() < 0.91
+
+
+def test_pooled_bands_allow_for_the_harmonizers_own_error():
+    rng, parcels = np.random.default_rng(1), 50
+    table = visits(rng, 120, sites=("A", "B", "C", "D"))
+    upper = np.triu_indices(parcels, 1)
+    fc = np.zeros((len(table), parcels, parcels))
+    shifts = rng.normal(0, 0.1, (4, len(upper[0]))) * (np.arange(4) > 0)[:, None]
+    fc[:, *upper] = noisy(rng, table, len(upper[0])) + shifts[table.subject % 4]
+    values = ComBat("A").fit_transform(fc + fc.transpose(0, 2, 1), table.site, table[["age"]])[:, *upper]
+    curves = trajectories(table, {"raw": values, "combat": values}, reference_site="A")
+    assert covered(pooled(curves, "raw")).mean() < 0.88
+    assert 0.93 < covered(pooled(curves, "combat")).mean() < 0.98
+
+
+def test_clustered_fit_matches_the_textbook_formula():
+    rng = np.random.default_rng(2)
+    subjects = rng.integers(0, 12, 40)
+    design = np.column_stack([np.ones(40), rng.normal(size=(40, 2))])
+    y, at = rng.normal(size=40), np.array([1, 0.3, -1])
+    bread = np.linalg.inv(design.T @ design)
+    maker = np.eye(40) - design @ bread @ design.T
+    columns = []
+    for subject in np.unique(subjects):
+        own = subjects == subject
+        columns.append(maker[:, own] @ np.linalg.inv(linalg.sqrtm(maker[np.ix_(own, own)])) @ design[own] @ bread @ at)
+    weights = np.column_stack(columns)
+    roots = np.linalg.eigvalsh(weights.T @ weights)
+    margin = stats.t.ppf(0.975, roots.sum() ** 2 / np.sum(roots**2)) * np.linalg.norm(y @ weights)
+    found = clustered_fit(design, y[:, None], subjects, at[None])
+    assert np.ravel(found) == pytest.approx([at @ bread @ design.T @ y, margin])
+
+
+def test_no_curve_extends_past_its_data():
+    rng = np.random.default_rng(3)
+    table = visits(rng, 60, sites=("A", "B"))
+    table = table[(table.site == "A") | (table.age > 1)].reset_index(drop=True)
+    values = noisy(rng, table, 3)
+    values[table.age > 2, 1] = values[:, 2] = np.nan
+    curves = trajectories(table, {"raw": values}, reference_site=None)
+    for own in curves:
+        ages = table.age[(table.site == own.site) | (own.site == "all")]
+        assert (own.ages.min(), own.ages.max()) == pytest.approx((ages.min(), ages.max()))
+        assert own.ages[np.isfinite(own.fit[:, 1])].max() <= 2
+        assert np.isfinite(own.fit[:, 0]).all() and np.isnan(own.fit[:, 2]).all()
+
+
+def test_tasks_and_splits_get_curves_of_their_own():
+    rng = np.random.default_rng(4)
+    table = visits(rng, 400)
+    table["task"] = rng.choice(["rest", "movie"], len(table))
+    splits = pd.DataFrame({"group": np.where(table.subject % 2, "patient", "control")})
+    values = noisy(rng, table, 20) + (1.0 * (table.task == "movie") + 0.2 * (table.subject % 2)).to_numpy()[:, None]
+    curves = trajectories(table, {"raw": values}, reference_site=None, splits=splits)
+    offsets = {(c.task, c.level): (c.fit.mean(1) - true_curve(c.ages)).mean() for c in curves if c.site == "all"}
+    levels = {"": 0.1, "control": 0, "patient": 0.2}
+    expected = {
+        (task, level): base + more for task, base in (("rest", 0), ("movie", 1)) for level, more in levels.items()
+    }
+    assert offsets == pytest.approx(expected, abs=0.03)
+
+
+def test_adjusting_for_motion_removes_a_trend_that_motion_made():
+    rng = np.random.default_rng(5)
+    table = visits(rng, 200)
+    table["mean_fd"] = 0.05 * table.age + rng.uniform(0, 0.2, len(table))
+    values = table[["mean_fd"]].to_numpy() + rng.normal(0, 0.01, (len(table), 1))
+    table.loc[:3, "mean_fd"] = np.nan
+    plain, adjusted = (
+        pooled(trajectories(table, {"raw": values}, reference_site=None, adjust_motion=on)) for on in (False, True)
+    )
+    assert np.ptp(plain.fit) > 0.15
+    assert adjusted.fit == pytest.approx(table.mean_fd.median(), abs=0.01)
+
+
+def test_centiles_match_the_planted_ones_at_every_age():
+    rng = np.random.default_rng(6)
+    table = pd.DataFrame({"subject": range(1500), "age": rng.uniform(0, 2.2, 1500) ** 2, "task": "rest"})
+    scores = rng.normal(size=(1500, 2))
+    values = true_curve(table[["age"]].to_numpy()) + scores * (0.03 + 0.02 * table[["age"]].to_numpy())
+    values[0, 1] = np.nan
+    found = centiles(table, values)
+    assert np.isnan(found).sum() == 1 and np.isnan(found[0, 1])
+    assert np.nanmean(np.abs(found - 100 * stats.norm.cdf(scores))) < 2.5
+    assert np.isnan(centiles(table[:10], values[:10])).all()
