@@ -83,7 +83,9 @@ def outliers(table: pd.DataFrame, similarity: np.ndarray, strength: np.ndarray) 
     """Why each scan stands out from its site at its age, or "". `strength` is its mean connectivity."""
     reasons = np.full(len(table), "", dtype=object)
     reasons[np.abs(_robust_scores(table, strength)) > OUTLIER_SCORE] = "unusual mean connectivity"
-    reasons[_robust_scores(table, similarity) < -OUTLIER_SCORE] = "pattern unlike its site's"
+    reasons[_robust_scores(table, np.arctanh(similarity.clip(-0.999, 0.999))) < -OUTLIER_SCORE] = (
+        "pattern unlike its site's"
+    )
     return reasons
 
 

@@ -50,7 +50,9 @@ def write_scans(folder: Path, scans: pd.DataFrame, study: Study) -> Path:
     table = table.astype(dict.fromkeys(("frames", "frames_kept", "missing_parcels"), "Int64"))
     table["fit"] &= (table["status"] == "done") & bool(study.compared)
     traits = study.roster.traits.drop(columns=["task", "dataset", "site", "mean_fd"], errors="ignore")
-    table = table.join(traits, rsuffix="_in_table").astype(object)
+    table = table.join(
+        traits.rename(columns={name: f"{name}_in_table" for name in (*_SCAN_COLUMNS, *_SCAN_DETAILS)})
+    ).astype(object)
     cells = table.where(table.notna() & (table != ""), None).to_dict("list")
     return _write(folder, "scans", pl.DataFrame({str(name): values for name, values in cells.items()}), study)
 

@@ -90,6 +90,10 @@ class AgeColumns:
         found = ((re.fullmatch(form, _words(column)), column) for column in self.sheet.table.columns for form in forms)
         return {label_key(match[1], "ses"): column for match, column in reversed(list(found)) if match}
 
+    @property
+    def has_visits(self) -> bool:
+        return bool(self.by_visit or self.sheet.session_column)
+
     def column_for(self, session: str | None) -> str | None:
         key = label_key(session or "", "ses")
         numbered = [int(label) for label in self.by_visit if label.isdecimal()]
@@ -186,7 +190,11 @@ def read_ages(sheets: Sheets, scans: Sequence[ScanId], rules: Rules, notes: Note
 
 
 def _best_age(scan: ScanId, tables: list[AgeColumns]) -> Age | None:
-    found = [age for columns in tables if (age := columns.age(scan))]
+    found: list[Age] = []
+    for table in tables:
+        outranked = found and found[0].of_visit and table.sheet.kind == "participants" and not table.has_visits
+        if not outranked and (age := table.age(scan)):
+            found.append(age)
     visits = [age for age in found if age.of_visit]
     for other in visits[1:]:
         if abs(other.years - visits[0].years) > max(other.precision, visits[0].precision, _SAME_VISIT):

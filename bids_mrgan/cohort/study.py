@@ -34,6 +34,7 @@ class Study:
 
     The table's `fit` marks the scans to learn from, `held_out` those that judge the methods, and `digest` stands
     for the raw matrix. `methods` have their matrices written, and `compared` adds ComBat for the report.
+    `new_sites` are those that a stored model lacks.
     """
 
     settings: GroupSettings
@@ -48,6 +49,7 @@ class Study:
     methods: tuple[str, ...]
     compared: tuple[str, ...]
     split_by: tuple[str, ...]
+    new_sites: list[str]
     spoilt: list[str]
     notes: Notes
 
@@ -92,6 +94,7 @@ def assemble(
         methods=methods,
         compared=tuple(m for m in reversed(METHODS) if m in methods or (comparable and m == "combat")),
         split_by=_splits(settings, traits),
+        new_sites=unknown_sites(model, table["site"]) if model else [],
         spoilt=found.spoilt,
         notes=notes,
     )

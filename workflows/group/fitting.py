@@ -11,7 +11,7 @@ import numpy as np
 from bids_mrgan.analysis.judge import can_judge
 from bids_mrgan.atomic import atomic
 from bids_mrgan.cohort.cells import counted
-from bids_mrgan.cohort.models import coding_of, model_id, new_harmonizer, record_scans, unknown_sites
+from bids_mrgan.cohort.models import coding_of, model_id, new_harmonizer, record_scans
 from bids_mrgan.errors import AppError, DataError, TemporaryError
 from bids_mrgan.harmonize.base import Harmonizer
 from bids_mrgan.harmonize.chunks import Subset
@@ -42,7 +42,7 @@ def is_current(job: Job, method: str, holdout: bool = False) -> bool:
     folder = job.model_dir(method, holdout)
     if (stored := provenance(folder)) is None:
         return False
-    if job.is_stored(method) and not _lacking(job):
+    if job.is_stored(method) and not job.study.new_sites:
         return model_id(folder) == job.stored
     return stored.get("fit_key") == job.fit_key(method, holdout)
 
@@ -61,11 +61,11 @@ def copy_model(source: Path, target: Path) -> None:
             shutil.copyfile(file, draft)
 
 
-def fit_method(job: Job, method: str, **_earlier: object) -> None:
-    """Leave the method's model in its folder, and in the work folder one that has not seen the held-out subjects."""
-    for holdout in _needed(job, method):
+def fit_method(job: Job, method: str, *, judged: bool, **_earlier: object) -> None:
+    """Leave the method's model in its folder and, if it is `judged`, one that has not seen the held-out subjects."""
+    for holdout in _needed(job, method, judged):
         folder = job.model_dir(method, holdout)
-        if job.is_stored(method) and not _lacking(job):
+        if job.is_stored(method) and not job.study.new_sites:
             copy_model(job.stored_dir, folder)
         elif model := _learn(job, method, holdout):
             model.provenance |= {
@@ -90,11 +90,11 @@ def _learn(job: Job, method: str, holdout: bool) -> Harmonizer | None:
         return None
 
 
-def assist(job: Job) -> None:
+def assist(job: Job, *, judged: bool) -> None:
     """The part of torchrun's other ranks: join each MR-GAN fit that the first rank will make, and write nothing."""
     if "mrgan" not in job.study.methods or job.stored:
         return
-    for holdout in _needed(job, "mrgan"):
+    for holdout in _needed(job, "mrgan", judged):
         deadline = time.monotonic() + _LONGEST_WAIT
         while not job.stack.path.exists():
             if time.monotonic() > deadline:
@@ -103,12 +103,8 @@ def assist(job: Job) -> None:
         _learn(job, "mrgan", holdout)
 
 
-def _needed(job: Job, method: str) -> list[bool]:
-    return [holdout for holdout in (False, True)[: 1 + is_judged(job)] if not is_current(job, method, holdout)]
-
-
-def _lacking(job: Job) -> list[str]:
-    return unknown_sites(load_model(job.stored_dir), job.study.table["site"]) if job.study.settings.add_sites else []
+def _needed(job: Job, method: str, judged: bool) -> list[bool]:
+    return [holdout for holdout in (False, True)[: 1 + judged] if not is_current(job, method, holdout)]
 
 
 def _fitted(job: Job, method: str, holdout: bool) -> Harmonizer:
@@ -126,7 +122,7 @@ def _fitted(job: Job, method: str, holdout: bool) -> Harmonizer:
 def _extended(job: Job, holdout: bool) -> Harmonizer:
     study, model = job.study, open_model(job, job.stored_dir)
     ages = study.table.groupby("site")["age"].agg(["min", "max"])
-    waiting = _lacking(job)
+    waiting = list(study.new_sites)
     while waiting:
         # One new site may be the link between another's ages and the model's.
         known = np.array(list(model.age_ranges_.values()) or [0])

@@ -32,14 +32,14 @@ def clear_outdated(job: Job) -> None:
             current |= _current_files(job, folder)
         elif folder.exists():
             outdated.append(folder)
-    if job.stored:
+    if job.stored and not job.study.new_sites:
         # The participant level may have applied this very model already.
-        current |= _current_files(job, job.stored_dir) if not job.study.settings.add_sites else set()
+        current |= _current_files(job, job.stored_dir)
     stale = [path for path in _harmonized_files(job.out_dir) if path not in current]
     for path in stale:
         path.unlink()
-    if stale:
-        LOGGER.info("Removed %d harmonized matrices that are out of date", sum(path.suffix == ".tsv" for path in stale))
+    if removed := sum(path.suffix == ".tsv" for path in stale):
+        LOGGER.info("Harmonized matrices that were out of date, and are removed: %d", removed)
     for folder in outdated:
         _retire(folder)
     _remove_empty(job.out_dir / "pooled")

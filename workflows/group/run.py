@@ -3,6 +3,7 @@
 import argparse
 import logging
 from collections.abc import Callable
+from functools import partial
 
 from nipype import Workflow
 
@@ -35,22 +36,28 @@ def run_group(args: argparse.Namespace, resources: Resources, start: Callable[[]
     if args.dry_run:
         _describe(study)
         return 0
+    found = steps.published(job)
     if not is_writer():
-        assist(job)
+        if found is None:
+            assist(job, judged=is_judged(job))
         return 0
     start()
     _describe(study)
     checksums.save()
     _prepare(job)
-    found = steps.published(job)
     if found is None:
         clear_results(job.out_dir)
         write_scans(job.out_dir / "group", study.roster.table, study)
     clear_outdated(job)
-    results = run_graph(build_workflow(job, publish=found is None), resources)
+    if found is None:
+        found = run_graph(init_group_wf(job), resources)["publish"]
+    else:
+        LOGGER.info("The models, tables and report are up to date.")
+        for method in study.methods:
+            steps.harmonize(job, method, summarized=False)
     job.stack.path.unlink(missing_ok=True)
     _refresh_subject_reports(job, resources)
-    for text in results.get("publish", found):
+    for text in found:
         LOGGER.warning(text)
     print(f"Report: {job.out_dir / 'group.html'}")
     if study.spoilt:
@@ -88,8 +95,8 @@ def _refresh_subject_reports(job: Job, resources: Resources) -> None:
 def _describe(study: Study) -> None:
     table, scans = study.table, study.roster.table
     LOGGER.info(
-        "Using %d of %s: %s at %s, aged %.3g to %.3g years",
-        len(table),
+        "Using %s of %s: %s at %s, aged %.3g to %.3g years",
+        f"{len(table):,}",
         counted(len(scans), "scan"),
         counted(table["subject"].nunique(), "subject"),
         counted(table["site"].nunique(), "site"),
@@ -107,30 +114,22 @@ def _describe(study: Study) -> None:
         LOGGER.warning(text)
 
 
-def build_workflow(job: Job, *, publish: bool = True) -> Workflow:
-    """Fit, apply and judge each method, then report. Without `publish`, only missing models and matrices are made."""
-    workflow, study = Workflow("group"), job.study
+def init_group_wf(job: Job) -> Workflow:
+    """Fit, apply and judge each method, then report."""
+    workflow, judged = Workflow("group"), is_judged(job)
+    step = partial(add_step, workflow, job=job)
     # MR-GAN goes first and alone: torchrun's other ranks wait for it, and it wants every processor.
-    first = (
-        {"first": add_step(workflow, "fit_mrgan", fit_method, job=job, method="mrgan")}
-        if "mrgan" in study.methods
-        else {}
+    fits = (
+        {"mrgan": step("fit_mrgan", fit_method, method="mrgan", judged=judged)} if "mrgan" in job.study.methods else {}
     )
-    raw = add_step(workflow, "summary_raw", steps.summarize_raw, after=first, job=job)
-    nodes = [raw, add_step(workflow, "quality", steps.assess_quality, after={"summary": raw}, job=job)]
-    judged = publish and is_judged(job)
+    raw = step("summary_raw", steps.summarize_raw, after=dict(fits))
+    results = [raw, step("quality", steps.assess_quality, after={"summary": raw})]
     if judged:
-        nodes.append(add_step(workflow, "verdict_raw", steps.judge_method, after={"raw": raw}, job=job, method="raw"))
-    for method in study.compared if publish else study.methods:
-        fit = (
-            first["first"]
-            if method == "mrgan"
-            else add_step(workflow, f"fit_{method}", fit_method, after={"raw": raw}, job=job, method=method)
-        )
-        for name, function in (("summary", steps.harmonize), ("verdict", steps.judge_method))[: 1 + judged]:
-            nodes.append(
-                add_step(workflow, f"{name}_{method}", function, after={"fit": fit, "raw": raw}, job=job, method=method)
-            )
-    if publish:
-        add_step(workflow, "publish", steps.publish, after={node.name: node for node in nodes}, job=job)
+        results.append(step("verdict_raw", steps.judge_method, after={"raw": raw}, method="raw"))
+    for method in job.study.compared:
+        fit = fits.get(method) or step(f"fit_{method}", fit_method, after={"raw": raw}, method=method, judged=judged)
+        results.append(step(f"summary_{method}", steps.harmonize, after={"fit": fit, "raw": raw}, method=method))
+        if judged:
+            results.append(step(f"verdict_{method}", steps.judge_method, after={"fit": fit, "raw": raw}, method=method))
+    step("publish", steps.publish, after={node.name: node for node in results})
     return workflow

@@ -22,7 +22,7 @@ from bids_mrgan.cohort.output import study_path, write_study
 from bids_mrgan.reports.colors import METHOD_LABELS
 from bids_mrgan.reports.subject import write_subject_report
 
-from .fitting import open_model
+from .fitting import is_current, open_model
 from .job import Job, keep, recall
 
 LOGGER = logging.getLogger(__name__)
@@ -41,8 +41,8 @@ def assess_quality(job: Job, summary: Path) -> Path:
     return keep(job.result_path("raw-quality"), make)
 
 
-def harmonize(job: Job, method: str, **_earlier: object) -> Path:
-    """Write the matrices that are missing, if the method is one that was asked for, and summarize all of them."""
+def harmonize(job: Job, method: str, *, summarized: bool = True, **_earlier: object) -> Path:
+    """Write the matrices that are missing, if the method was asked for, and summarize all scans in the same pass."""
     application = _application(job, method, holdout=False)
     missing = set(application.outdated().tolist()) if method in job.study.methods else set()
     path = job.result_path(f"{method}-summary", application.model_id)
@@ -56,10 +56,11 @@ def harmonize(job: Job, method: str, **_earlier: object) -> Path:
 
     if missing:
         LOGGER.info("Harmonizing %s with %s", counted(len(missing), "scan"), METHOD_LABELS[method])
-    if missing and path.exists():
-        for _ in harmonized(np.array(sorted(missing))):
-            pass
-    return keep(path, lambda: _summary(job, harmonized(None)))
+    if summarized and not path.exists():
+        return keep(path, lambda: _summary(job, harmonized(None)))
+    for _ in harmonized(np.array(sorted(missing))) if missing else ():
+        pass
+    return path
 
 
 def judge_method(job: Job, method: str, **_earlier: object) -> Path | None:
@@ -110,8 +111,7 @@ def write_subject_reports(out_dir: Path, subjects: list[str]) -> None:
 def results_key(job: Job) -> str:
     """Stands for everything that the tables and the report show."""
     study, roster = job.study, job.study.roster
-    folders = [job.model_dir(method) for method in study.methods]
-    models = [model_id(folder) if (folder / "model.json").exists() else None for folder in folders]
+    models = [is_current(job, method) and model_id(job.model_dir(method)) for method in study.methods]
     scans = roster.table.drop(columns=["root", "target", "matrix"]).to_json(), roster.traits.to_json()
     return digest(job.study_key, models, scans, repr(study.settings), vars(study.notes))
 

@@ -1,0 +1,88 @@
+import numpy as np
+import pytest
+from studies import SmallStudy
+
+from bids_mrgan import ComBat, load_model
+from bids_mrgan.simulate.cohort import simulate_cohort
+
+
+def number(table):
+    return table.participant_id.str[4:].astype(int)
+
+
+@pytest.mark.parametrize(
+    ("change", "options", "words"),
+    [
+        (lambda t: t.assign(scanner=t.site.str[0]), ["--covariates", "scanner"], ["'scanner' is fixed by site"]),
+        (lambda t: t.assign(age_years=t.age_months / 12), ["--covariates", "age_years"], ["'age_years' repeats 'age'"]),
+        (lambda t: t.assign(age_months=t.age_months + 100 * (t.site == "Cedar")), [], ["'Cedar'", "do not overlap"]),
+        (lambda t: t, ["--covariates", "iq"], ["no column 'iq'", "age_months"]),
+        (lambda t: t.assign(iq=[*range(80, 79 + len(t)), "?"]), ["--covariates", "iq"], ["iq holds numbers", "'?'"]),
+        (lambda t: t, ["--reference-site", "Elm"], ["'Elm'", "'Alder'"]),
+        (lambda t: t, ["--fit-on", "sex=x"], ["sex = x", "F, M"]),
+        (lambda t: t, ["--site-column", "participant_id"], ["Every site is too small"]),
+        (lambda t: t, ["--age-range", 20, 30], ["No scan is left", "--age-range"]),
+    ],
+)
+def test_p16_designs_that_cannot_be_fitted_are_refused_by_name(study, change, options, words):
+    study.change_table(change)
+    before = study.written()
+    message = study.group(*options, code=65)
+    assert all(word in message for word in words), message
+    assert study.written() == before
+
+
+def test_p17_a_small_site_is_set_aside_by_name(study):
+    study.change_table(lambda table: table.assign(site=table.site.mask(table.index == 0, "Tiny")))
+    assert "Tiny (1); a site needs at least 5 scans" in study.group()
+    scans = study.table("scans")
+    assert scans.status[0] == "excluded" and "too small" in scans.reason[0]
+    assert len(study.harmonized()) == len(scans) - 1
+
+
+def test_fit_on_controls_and_apply_to_everyone(study):
+    study.change_table(lambda table: table.assign(status=np.where(number(table) % 5, "Control", "patient")))
+    study.group("--fit-on", "status=control", "--covariates", "--reference-site", "birch")
+    scans = study.table("scans")
+    raw, controls = np.array([study.matrix(scan) for scan in scans.scan]), scans.fit.to_numpy()
+    assert (controls == (scans.status_in_table == "Control")).all() and len(study.harmonized()) == len(scans)
+    model = ComBat("Birch").fit(raw[controls], scans.site[controls], scans[["age"]][controls])
+    patient = np.flatnonzero(~controls)[-1]
+    assert study.matrix(scans.scan[patient], "combat") == pytest.approx(
+        model.transform(raw, scans.site, scans[["age"]])[patient], abs=1e-5
+    )
+
+
+def test_named_covariates_keep_their_kind_and_a_gap_has_its_reason(study):
+    study.change_table(lambda t: t.assign(group=number(t) % 3, score=(number(t) * 7 % 11 / 2).mask(t.index == 0)))
+    study.group("--covariates", "group", "score", "--state-column", "state")
+    design = load_model(study.out / "models" / "combat").design_
+    assert design.levels == {"group": ["0", "1", "2"], "state": ["asleep", "awake"]} and list(design.scales) == [
+        "score"
+    ]
+    assert study.table("scans").reason[0] == "It has no score."
+    assert set(study.table("trajectories_split").column) == {"group", "state", "sex"}
+
+
+def test_a_missing_sex_excludes_no_one(study):
+    study.change_table(lambda table: table.assign(sex=table.sex.mask(table.site == "Cedar")))
+    study.group()
+    assert set(study.table("scans").status) == {"done"}
+    assert load_model(study.out / "models" / "combat").design_.levels == {"sex": ["F", "M"]}
+
+
+def test_task_is_protected_within_sites_and_removed_where_site_fixes_it(tmp_path):
+    table = simulate_cohort(32)
+    table["task"] = np.where(table.site == "Dogwood", "pixar", np.where(table.index % 3, "rest", "movie"))
+    study = SmallStudy.of(tmp_path, table)
+    for text in (study.group(), (study.out / "group.html").read_text()):
+        assert "Task is fixed by site" in text and "pixar at Dogwood" in text
+    sidecar = study.sidecar(study.table("scans").scan.iloc[-1], "combat")
+    assert "task" in sidecar["Protected"] and sidecar["RemovedWithSite"] == ["task"]
+    assert load_model(study.out / "models" / "combat").design_.levels["task"] == ["movie", "rest"]
+    assert set(study.table("trajectories").query("site == 'all'").task) == {"rest", "movie", "pixar"}
+
+
+def test_state_that_repeats_task_does_not_stop_the_run(study):
+    study.change_table(lambda table: table.assign(state=table.sex))
+    assert "sex is not protected in its own right" in study.group("--state-column", "state")

@@ -1,0 +1,93 @@
+import json
+import shutil
+
+import numpy as np
+import pytest
+
+from bids_mrgan import ComBat, load_model
+
+
+@pytest.fixture
+def model(study, tmp_path):
+    """A ComBat model of every site but Dogwood. The study is left without results."""
+    trained = study.copy(tmp_path / "trained")
+    trained.change_table(lambda table: table[table.site != "Dogwood"])
+    trained.group()
+    return shutil.copytree(trained.out / "models" / "combat", tmp_path / "model")
+
+
+def contents(folder):
+    return {path.name: path.read_bytes() for path in folder.iterdir()}
+
+
+def test_p18_an_unknown_site_is_refused_at_both_levels(study, model):
+    for run in (study.group, study.participant):
+        assert "does not know the site Dogwood; it knows Alder, Birch, Cedar" in run("--model", model, code=65)
+    assert not study.harmonized()
+
+
+def test_both_levels_apply_a_model_alike_and_fit_nothing(study, model):
+    study.change_table(lambda table: table[table.site != "Dogwood"].replace("Birch", "BIRCH"))
+    study.participant("--model", model, "--participant-label", "015")
+    early = {path: path.stat().st_mtime_ns for path in study.harmonized()}
+    assert "Too few subjects could be held out" in study.group("--model", model)
+    assert early and early.items() <= study.written().items()
+    assert contents(study.out / "models" / "combat") == contents(model)
+    scans = study.table("scans").query("participant_id == 'sub-015'")
+    expected = load_model(model).transform(
+        np.array([study.matrix(scan) for scan in scans.scan]), scans.site, scans[["age", "sex"]]
+    )
+    assert study.matrix(scans.scan.iloc[0], "combat") == pytest.approx(expected[0], abs=1e-6)
+
+
+def test_add_sites_extends_a_copy_and_records_it(study, model):
+    original = contents(model)
+    study.group("--model", model, "--add-sites")
+    scans, extended = study.table("scans"), load_model(study.out / "models" / "combat")
+    assert contents(model) == original and extended.added_sites_ == ["Dogwood"]
+    assert [study.sidecar(scan, "combat")["SiteAddedAfterFit"] for scan in scans.scan] == (
+        scans.site == "Dogwood"
+    ).tolist()
+    old = scans.query("site == 'Birch'")[:1]
+    expected = load_model(model).transform(study.matrix(old.scan.iloc[0])[None], old.site, old[["age", "sex"]])
+    assert study.matrix(old.scan.iloc[0], "combat") == pytest.approx(expected[0], abs=1e-6)
+    before = study.written()
+    study.group("--model", model, "--add-sites")
+    assert study.written() == before
+
+
+def test_extending_the_outputs_own_model_keeps_the_original(study, model):
+    own = shutil.copytree(model, study.out / "models" / "combat")
+    study.group("--model", own, "--add-sites")
+    assert [contents(folder) for folder in (study.out / "models" / "superseded").iterdir()] == [contents(model)]
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        (lambda stored: stored.update(atlas="Other"), "atlas is 'Other' in the model and 'Phantom' here"),
+        (lambda stored: stored["parcel_names"].reverse(), "parcel_names is 'DefaultA_8' in the model"),
+        (
+            lambda stored: stored["denoising_by_site"]["Birch"][0].update(strategy="36P"),
+            "strategy is 36P in the model and input here",
+        ),
+    ],
+)
+def test_a_model_refuses_data_that_do_not_match(study, model, change, words):
+    description = json.loads((model / "model.json").read_text())
+    change(description["provenance"])
+    (model / "model.json").write_text(json.dumps(description))
+    assert words in study.group("--model", model, "--add-sites", code=65)
+    assert words in study.participant("--model", model, "--participant-label", "015", code=65)
+
+
+def test_a_model_saved_from_python_is_applied_with_a_warning(study, tmp_path):
+    study.group("--method", "none")
+    scans = study.table("scans")
+    raw = np.array([study.matrix(scan) for scan in scans.scan])
+    model = ComBat().fit(raw, scans.site, scans[["age", "sex"]])
+    model.save(tmp_path / "model")
+    assert "does not record its atlas" in study.group("--model", tmp_path / "model")
+    assert study.matrix(scans.scan.iloc[-1], "combat") == pytest.approx(
+        model.transform(raw, scans.site, scans)[-1], abs=1e-6
+    )

@@ -1,0 +1,85 @@
+import shutil
+
+import pytest
+
+from bids_mrgan.cohort.apply import Application
+from bids_mrgan.derivatives.names import matrix_path
+
+SCAN = "sub-015_ses-1_task-rest"
+
+
+def test_the_same_command_does_only_what_is_missing(study):
+    study.group()
+    before, lost = study.written(), matrix_path(study.out, SCAN, "Phantom", "combat")
+    content = lost.read_bytes()
+    assert "Fitting" not in study.group() and study.written() == before
+    lost.unlink()
+    shutil.rmtree(study.out / ".work")
+    assert "Fitting" not in study.group()
+    assert {path for path, time in study.written().items() if time != before[path]} == {lost, lost.with_suffix(".json")}
+    assert lost.read_bytes() == content
+
+
+def test_a_new_cohort_replaces_everything_that_the_old_model_wrote(study):
+    study.group("--method", "combat", "transport")
+    old = study.sidecar(SCAN, "combat")["ModelId"]
+    study.group("--age-range", 0, 4)
+    used = study.table("scans").query("status == 'done'").scan
+    assert study.harmonized() == sorted(matrix_path(study.out, scan, "Phantom", "combat") for scan in used)
+    assert old not in {study.sidecar(scan, "combat")["ModelId"] for scan in used}
+    assert not (study.out / "models" / "transport").exists()
+    assert len(list((study.out / "models" / "superseded").glob("*/model.json"))) == 2
+
+
+def test_another_methods_results_stay_while_they_are_current(study):
+    study.group()
+    before = {path: time for path, time in study.written().items() if "combat" in str(path.relative_to(study.folder))}
+    study.group("--method", "transport")
+    assert before.items() <= study.written().items()
+
+
+def test_a_changed_input_is_never_mixed_in(study):
+    study.group()
+    (series,) = study.series.rglob(f"{SCAN}*.tsv")
+    series.write_text("".join(series.read_text().splitlines(keepends=True)[:-20]))
+    assert SCAN in study.group(code=65)
+    row = study.table("scans").set_index("scan").loc[SCAN]
+    assert row.status == "failed" and "has changed" in row.reason
+    assert (
+        SCAN not in set(study.table("networks").scan) and not matrix_path(study.out, SCAN, "Phantom", "combat").exists()
+    )
+    study.participant()
+    study.group()
+    assert SCAN in set(study.table("networks").scan)
+
+
+def test_a_subject_that_never_ran_is_named(study):
+    shutil.rmtree(study.out / "sub-003")
+    assert "sub-003/ses-1" in study.group()
+
+
+def test_a_damaged_model_is_fitted_again(study):
+    study.group()
+    expected = study.matrix(SCAN, "combat")
+    next((study.out / "models" / "combat").glob("*.safetensors")).write_bytes(b"")
+    study.group()
+    assert (study.matrix(SCAN, "combat") == expected).all()
+
+
+@pytest.mark.parametrize("written", [0, 20])
+def test_an_interrupted_run_leaves_nothing_outdated_and_resumes(study, monkeypatch, written):
+    study.group()
+    write = Application.write
+
+    def interrupted(self, row, matrix):
+        if row == written:
+            raise OSError(28, "No space left on device")
+        write(self, row, matrix)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Application, "write", interrupted)
+        study.group("--reference-site", "Birch", code=74)
+    assert len(study.harmonized()) == written and not (study.out / "group.html").exists()
+    text = study.group("--reference-site", "Birch")
+    assert f"Harmonizing {len(study.harmonized()) - written} scans" in text
+    assert (study.matrix(SCAN, "combat") == study.matrix(SCAN)).all()

@@ -1,0 +1,91 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+from bids_mrgan import ComBat, load_model
+from bids_mrgan.cohort.output import load_group
+from bids_mrgan.derivatives.names import matrix_path
+from bids_mrgan.errors import DataError
+
+
+def test_outputs_are_those_of_the_python_interface(study):
+    study.group("--method", "combat", "transport")
+    scans = study.table("scans")
+    assert list(scans)[:9] == [
+        "scan",
+        "dataset",
+        "participant_id",
+        "session_id",
+        "task",
+        "site",
+        "age",
+        "status",
+        "reason",
+    ]
+    raw = np.array([study.matrix(scan) for scan in scans.scan])
+    expected = ComBat().fit_transform(raw, scans.site, scans[["age", "sex"]])
+    assert np.array([study.matrix(scan, "combat") for scan in scans.scan]) == pytest.approx(expected, abs=1e-5)
+    transported = load_model(study.out / "models" / "transport").transform(raw[-3:], scans.site[-3:])
+    assert study.matrix(scans.scan.iloc[-1], "transport") == pytest.approx(transported[-1], abs=1e-5)
+
+    networks = study.table("networks").set_index(["method", "scan", "network_pair"]).mean_z
+    assert len(networks) == 3 * len(scans) * 21
+    assert networks["combat", scans.scan.iloc[-1], "VisCent-SomMotA"] == pytest.approx(
+        expected[-1, :8, 16:24].mean(), abs=1e-5
+    )
+    curves = study.table("trajectories").query(
+        "method == 'combat' and site == 'all' and network_pair == 'DorsAttnA-DorsAttnA'"
+    )
+    assert curves.fit.iloc[-1] - curves.fit.iloc[0] > 0.25 and (curves.lower < curves.fit).all()
+    measures = study.table("harmonization").pivot(index="measure", columns="method", values="value")
+    assert measures.loc["site_effect", "transport"] < measures.loc["site_effect", "raw"] / 2
+    assert all(path.with_suffix(".json").exists() for path in (study.out / "group").glob("*.tsv"))
+    assert not list(study.out.rglob("*.npy"))
+
+
+def test_methods_are_judged_on_subjects_that_they_were_not_fitted_on(study):
+    study.group()
+    scans = study.table("scans")
+    assert scans.groupby("participant_id").held_out.nunique().max() == 1 and 0.2 < scans.held_out.mean() < 0.45
+    raw, held = np.array([study.matrix(scan) for scan in scans.scan]), scans.held_out.to_numpy(bool)
+    model = ComBat("Alder").fit(raw[~held], scans.site[~held], scans[["age", "sex"]][~held])
+    values = model.transform(raw[held], scans.site[held], scans[["age", "sex"]][held])[:, *np.triu_indices(48, 1)]
+    left, sizes, _ = np.linalg.svd(values - values.mean(0), full_matrices=False)
+    found = study.table("embedding").query("method == 'combat'")
+    assert found.pc1.abs().to_numpy() == pytest.approx(np.abs(left[:, 0] * sizes[0]), abs=1e-3)
+
+
+def test_one_site_still_reports(study):
+    study.change_table(lambda table: table.drop(columns="site"))
+    assert "nothing to harmonize" in study.run("group")
+    assert "nothing to harmonize" in (study.out / "group.html").read_text()
+    assert not study.harmonized() and set(study.table("trajectories").method) == {"raw"}
+
+
+def test_method_none_writes_no_matrices_but_compares_with_combat(study):
+    study.group("--method", "none")
+    assert not study.harmonized() and not (study.out / "models").exists()
+    assert set(study.table("networks").method) == {"raw", "combat"}
+
+
+def test_dry_run_writes_nothing(study):
+    before = study.written()
+    assert "32 subjects at 4 sites" in study.group("--dry-run")
+    assert study.written() == before
+
+
+def test_later_tools_get_the_cohort_and_refuse_changed_matrices(study, tmp_path):
+    study.group("--age-range", 0, 4)
+    output, used = load_group(study.out), study.table("scans").query("status == 'done'")
+    assert output.table.scan.tolist() == used.scan.tolist() and list(output.covariates) == ["age", "sex"]
+    assert np.array_equal(output.raw_matrices(tmp_path / "fc.npy")[np.array([2])][0], study.matrix(used.scan.iloc[2]))
+    matrix_path(study.out, used.scan.iloc[0], "Phantom").write_text("")
+    with pytest.raises(DataError, match="Run the group level again"):
+        output.raw_matrices(tmp_path / "again.npy")
+
+
+def test_a_site_name_cannot_become_a_formula(study):
+    study.change_table(lambda table: table.replace("Birch", "=1+1"))
+    study.group()
+    assert "'=1+1" in set(study.table("scans").site) & set(study.table("trajectories").site)
+    assert pd.api.types.is_float_dtype(study.table("site_means").change)
