@@ -65,7 +65,7 @@ def read_table(path: Path, keys: Collection[str] = ()) -> Table:
     _, rows = max(attempts, key=lambda attempt: (attempt[0], _filled(attempt[1][0][1]) if attempt[1] else 0))
     if not rows:
         raise DataError(f"{path} is empty. It needs a header and a row for each entry.")
-    return _assemble(path, rows[0][1], [row for row in rows[1:] if row[1] != rows[0][1]])
+    return _assemble(path, [name.strip() for name in rows[0][1]], [row for row in rows[1:] if row[1] != rows[0][1]])
 
 
 def _read_text(path: Path) -> str:
@@ -77,9 +77,12 @@ def _read_text(path: Path) -> str:
 
 
 def _split(text: str, separator: str) -> list[_Row]:
-    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
-    rows = ((reader.line_num, [cell.strip() for cell in cells]) for cells in reader)
-    return [row for row in rows if any(row[1])]
+    reader = csv.reader(io.StringIO(text.rstrip("\n") + "\n"), delimiter=separator, skipinitialspace=True)
+    rows, line = [], 1
+    for cells in reader:
+        rows.append((line, cells))
+        line = reader.line_num + 1
+    return [(line, [cell.strip(" \t\xa0") for cell in cells]) for line, cells in rows if "".join(cells).strip()]
 
 
 def _from_header(rows: list[_Row], keys: Collection[str]) -> tuple[bool, list[_Row]]:
@@ -99,12 +102,16 @@ def _assemble(path: Path, header: list[str], rows: list[_Row]) -> Table:
         raise DataError(f"{path} has more than one column named {repeated[0]!r}. Keep one.")
     width = max(i for i, name in enumerate(header) if name) + 1
     for line, cells in rows:
+        if cells[-1].endswith("\n") and line == rows[-1][0]:
+            raise DataError(f"{path}, line {line} opens a quote that is never closed. Close or remove it.")
         if any(cells[width:]):
             raise DataError(
                 f"{path}, line {line} has more cells than the header has names ({width}). "
                 "Name every column, and put quotes around a cell that contains the separator."
             )
-    columns = {name: [cells[i] if i < len(cells) else "" for _, cells in rows] for i, name in enumerate(header) if name}
+    columns = {
+        name: [cells[i].strip() if i < len(cells) else "" for _, cells in rows] for i, name in enumerate(header) if name
+    }
     return Table(path, columns, [line for line, _ in rows])
 
 

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 from nibabel.affines import voxel_sizes
-from nibabel.freesurfer import read_annot
+from nibabel.freesurfer.io import read_annot
 from numpy.typing import NDArray
 
 from ..errors import DataError, UsageError

@@ -1,7 +1,7 @@
 """The record of each scan found: what became of it, why, and from which inputs and settings."""
 
 import json
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import asdict, dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -86,7 +86,7 @@ def read_record(path: Path) -> ScanRecord:
         newer = stored["format_version"] > FORMAT_VERSION
         if not newer:
             runs = tuple(RunRecord(**_known(RunRecord, run)) for run in stored["runs"])
-            return ScanRecord(**_known(ScanRecord, stored) | {"runs": runs})
+            return replace(ScanRecord(**_known(ScanRecord, stored)), runs=runs)
     except (ValueError, KeyError, TypeError, AttributeError):
         reason = f"Its record, {path.name}, is damaged. Run the participant level again."
         return ScanRecord(path.name.removesuffix("_record.json"), "failed", reason)

@@ -9,6 +9,7 @@ from isal.isal_zlib import crc32
 
 # For each input, by its path within the dataset: `seen`, which costs one stat, and `content`, which costs a read.
 Stamps = dict[str, dict[str, str]]
+_BLOCK = 1 << 20
 
 
 def stamp_files(root: Path, files: Iterable[str], earlier: Stamps) -> Stamps:
@@ -48,7 +49,9 @@ def _content(path: Path) -> str:
     checksum = size = 0
     try:
         with path.open("rb") as stream:
-            while block := stream.read(1 << 20):
+            if path.suffix == ".gz":  # it ends with a checksum of all that it holds
+                size = stream.seek(max(0, path.stat().st_size - _BLOCK))
+            while block := stream.read(_BLOCK):
                 checksum, size = crc32(block, checksum), size + len(block)
     except OSError:
         return "unreadable"

@@ -43,10 +43,7 @@ def write_frame(path: Path, frame: pl.DataFrame, sidecar: Mapping[str, object]) 
 
 def read_matrix(path: Path, names: Sequence[str]) -> NDArray[np.float32]:
     """Read a (parcels, parcels) matrix, NaN for missing. Its parcels must be `names`, in that order."""
-    matrix = _read(path, names, leading=["Node"])
-    if len(matrix) != len(names):
-        raise DataError(f"{path} has {len(matrix)} rows for {len(names)} parcels. {_REDO}")
-    return matrix
+    return _read(path, names, leading=["Node"])
 
 
 def read_series(path: Path, names: Sequence[str]) -> NDArray[np.float32]:
@@ -73,6 +70,8 @@ def _read(path: Path, names: Sequence[str], leading: list[str]) -> NDArray[np.fl
         frame = pl.read_csv(content, separator="\t", schema=schema, null_values="n/a", quote_char=None)
     except pl.exceptions.PolarsError as error:
         raise DataError(f"{path} is damaged: {str(error).splitlines()[0]}. {_REDO}") from error
-    for column in leading:
-        frame.drop_in_place(column)
+    if content.count(b"\t") != (frame.height + 1) * (frame.width - 1):
+        raise DataError(f"{path} has a row with too few values. {_REDO}")
+    if leading and frame.drop_in_place(leading[0]).to_list() != list(names):
+        raise DataError(f"The rows of {path} are not the {len(names)} parcels of the atlas. {_REDO}")
     return frame.to_numpy(writable=True)

@@ -48,6 +48,7 @@ def find_dataset(root: Path, selection: Selection, atlas: Atlas) -> Dataset:
     if not usable:
         raise refusals.no_fit(root, found, fit, selection)
     runs = _choose_runs(found, _rank(root, usable, fit, selection), fit, selection, Companions(listed))
+    runs += _never_resampled(listed, selection)
     if atlas.table and not atlas.image:
         atlas = Atlas(atlas.store, fit.series[0], atlas.table)
     infant = any(file.space == INFANT for file in found)
@@ -127,23 +128,31 @@ def _choose_runs(
     by_run: dict[str, list[BidsFile]] = defaultdict(list)
     for file in found:
         by_run[run_key(file)].append(file)
-    combined = {
-        join(without(files[0].acquisition, "part", "echo"))
-        for files in by_run.values()
-        if "echo" not in files[0].entities
-    }
+    combined = {_any_echo(files[0]) for files in by_run.values() if "echo" not in files[0].entities}
     runs = []
     for files in by_run.values():
         file = files[0]
-        if "echo" in file.entities and join(without(file.acquisition, "part", "echo")) in combined:
+        if "echo" in file.entities and _any_echo(file) in combined:
             continue
         options = [option for option in files if selection.allows_space(option) and fit.accepts(option)]
         if options:
             runs.append(_best(options, spaces, fit, companions))
         else:
             problem = str(refusals.no_fit(file.run, files, fit, selection))
-            runs.append((file, Run(file.run, kind_of(file) or "volume", (file.path,), problem=problem)))
+            runs.append((file, Run(file.run, kind_of(file) or "volume", (), problem=problem)))
     return runs
+
+
+def _never_resampled(listed: Sequence[BidsFile], selection: Selection) -> list[tuple[BidsFile, Run]]:
+    """The runs of which there is only a confounds table, so that they too are accounted for."""
+    known = {_any_echo(file) for file in listed if kind_of(file)}
+    tables = (file for file in listed if file.entities.get("desc") == "confounds" and file.path.suffix == ".tsv")
+    alone = {_any_echo(file): file for file in tables if _any_echo(file) not in known and selection.allows(file)}
+    return [(file, Run(file.run, "volume", (), problem=refusals.no_bold(file))) for file in alone.values()]
+
+
+def _any_echo(file: BidsFile) -> str:
+    return join(without(file.acquisition, "part", "echo"))
 
 
 def _best(options: list[BidsFile], spaces: list[str | None], fit: Fit, companions: Companions) -> tuple[BidsFile, Run]:
@@ -163,8 +172,10 @@ def _group_scans(runs: Sequence[tuple[BidsFile, Run]]) -> tuple[Scan, ...]:
         by_scan[join(without(file.acquisition, "run", "dir", "part"))].append((file, run))
     scans = []
     for members in by_scan.values():
-        name = join(without(members[0][0].acquisition, "run", "dir"))
+        named_by = next((file for file, run in members if run.data), members[0][0])
+        name = join(without(named_by.acquisition, "run", "dir"))
         # XCP-D writes its joined runs beside the single ones, under the scan's own name.
-        single = [run for _, run in members if not (run.kind == "series" and run.name == name and len(members) > 1)]
-        scans.append(Scan(name, tuple(single)))
+        has_singles = sum(bool(run.data) for _, run in members) > 1
+        single = [run for _, run in members if not (run.kind == "series" and run.name == name and has_singles)]
+        scans.append(Scan(name, tuple(sorted(single, key=lambda run: run.name))))
     return tuple(sorted(scans, key=lambda scan: scan.name))

@@ -45,9 +45,8 @@ def _decode(array: ElementTree.Element, path: Path, vertices: int) -> NDArray[An
             f"{path} must hold, within the file, one array of {vertices:,} vertices for each frame, as its space "
             f"says. Its arrays are {array.get('Dim0')} by {array.get('Dim1', 1)}, in {encoding}."
         )
-    dtype = data_type_codes.dtype[array.attrib["DataType"]].newbyteorder(
-        ">" if array.get("Endian") == "BigEndian" else "<"
-    )
+    native: Any = data_type_codes.dtype[array.attrib["DataType"]]
+    dtype = native.newbyteorder(">" if array.get("Endian") == "BigEndian" else "<")
     if encoding == "ASCII":
         return np.array(text.split(), dtype=dtype).reshape(vertices)
     content = binascii.a2b_base64(text)

@@ -50,6 +50,10 @@ def no_fit(where: object, found: Sequence[BidsFile], fit: Fit, selection: Select
     return InvalidDatasetError(f"{where} has data only in: {spaces}. {remedy}.")
 
 
+def no_bold(confounds: BidsFile) -> str:
+    return f"{confounds.path} has no preprocessed BOLD beside it. Copy the rest of the run, or preprocess it again."
+
+
 def _cause(files: Sequence[BidsFile]) -> str:
     names = [file.path.name for file in files]
     if any("_bold_space-" in name or name.endswith("_bold_confounds.tsv") for name in names):

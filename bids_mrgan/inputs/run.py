@@ -14,7 +14,8 @@ Kind = Literal["cifti", "volume", "gifti", "series"]
 class Run:
     """One run in one representation. `problem` says why it cannot be processed, if it cannot.
 
-    `data` is one file, or the left and right hemispheres. `sidecars` go from the most general to the run's own.
+    `data` is one file, or the left and right hemispheres, or nothing for a run that is in no usable space.
+    `sidecars` go from the most general to the run's own.
     Where `is_warped`, the atlas must be brought to MNIInfant: by `transforms`, or else by the cohort's warp.
     """
 
@@ -53,6 +54,10 @@ class Scan:
 
     name: str
     runs: tuple[Run, ...]
+
+    @property
+    def is_fetched(self) -> bool:
+        return any(path.exists() for run in self.runs for path in run.data)
 
     @property
     def participant_id(self) -> str:

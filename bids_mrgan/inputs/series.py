@@ -89,7 +89,7 @@ def _repetition_time(run: Run, metadata: dict[str, Any]) -> float:
 
 
 def _framewise_displacement(run: Run, frames: int) -> NDArray[np.float64] | None:
-    fd = run.motion and _column(run.motion, "framewise_displacement_filtered", "framewise_displacement")
+    fd = _column(run.motion, "framewise_displacement_filtered", "framewise_displacement") if run.motion else None
     if fd is None or len(fd) < frames:
         return None
     fd[0] = np.nan  # the first frame has none before it, and XCP-D writes 0

@@ -107,8 +107,14 @@ def test_every_job_takes_the_space_that_the_whole_study_has(shared, tmp_path, ca
 def test_a_run_in_no_usable_space_is_accounted_for(phantom):
     phantom.add(RUN)
     phantom.add("sub-02_task-rest", space="T1w")
+    write_confounds(phantom.bids, "sub-03_task-rest", still_confounds(120))
+    phantom.add("sub-04_task-rest_run-1", space="T1w")
+    phantom.add("sub-04_task-rest_run-2")
     assert phantom.run() == 65
+    assert list(statuses(phantom.out).values()) == ["done", "failed", "failed", "done"]
     assert "T1w" in phantom.record(1).reason
+    assert "no preprocessed BOLD" in phantom.record(2).reason
+    assert [run.status for run in phantom.record(3).runs] == ["excluded", "done"]
 
 
 def test_the_space_of_a_users_atlas_is_never_guessed_for_infants(phantom, capsys):

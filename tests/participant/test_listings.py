@@ -36,9 +36,9 @@ from bids_mrgan.inputs.selection import Selection
 FRAMES = 16
 # Each listing's expected space, scans and runs.
 LISTINGS = {
-    "fmriprep-20.2.3_old-entity-order": ("fsLR", 0, 0),
+    "fmriprep-20.2.3_old-entity-order": ("fsLR", 2, 6),
     "fmriprep-21.0.2_mni-cifti-fsaverage5": ("fsLR", 1, 1),
-    "fmriprep-23.2.0_fsaverage-sessions-runs": ("fsaverage", 0, 0),
+    "fmriprep-23.2.0_fsaverage-sessions-runs": ("fsaverage", 3, 17),
     "fmriprep-24.1.1_two-mni-spaces": (FSL, 1, 1),
     "fmriprep-25.2.4_multiecho-part-cifti": ("fsLR", 2, 2),
     "fmriprep-25.2.5_multiecho": ("MNI152NLin2009cAsym", 1, 1),
@@ -86,10 +86,14 @@ def test_a_listing_runs(shared, tmp_path, monkeypatch, listing):
     bids, out = tmp_path / "bids", tmp_path / "out"
     lay_out(shared, listing, bids)
     scans = find_dataset(bids, Selection(), Atlas(AtlasStore(shared / "atlas"))).scans
-    runs = [run for scan in scans for run in scan.runs]
+    runs = [run for scan in scans for run in scan.runs if run.data]
     assert (*{run.space for run in runs}, len(scans), len(runs)) == LISTINGS[listing]
-    assert not any(run.problem for run in runs)
-    assert all(run.kind == "series" or run.confounds.name.startswith(f"{run.name}_") for run in runs)
+    # That session's upload is incomplete.
+    incomplete = [run for run in runs if run.problem or not (run.confounds or run.kind == "series")]
+    assert [run.name.removeprefix("sub-uu_ses-2_task-agency_run-") for run in incomplete] == [*"35679"] * (
+        "23.2" in listing
+    )
+    assert all(run.confounds.name.startswith(f"{run.name}_") for run in runs if run.confounds)
     # One run of the images is enough to read.
     chosen, options = runs, []
     if runs[0].kind != "series":
@@ -136,6 +140,7 @@ def test_every_confounds_sample_works_with_every_strategy(phantom, shared, sampl
     if sample == "pre20.2" and strategy not in ("gsr_only", "none"):  # it has only 30 frames
         assert "degrees of freedom" in phantom.record().reason
         return
-    assert (series_of(phantom.out).std() < 1.1) == (strategy != "none")
+    # The signal has SD 1 and the nuisance 20.
+    assert (series_of(phantom.out).std() < 1.5) == (strategy != "none")
     if not phantom.record().runs[0].dummy_frames:
         assert phantom.record().mean_fd == pytest.approx(table["framewise_displacement"].mean(), abs=1e-4)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
@@ -48,13 +49,15 @@ def init_participant_wf(
     if has_images:
         import_module("bids_mrgan.denoise.clean")  # once, for every worker to share
     batches = _batches(jobs, 1 if has_images else _SERIES_BATCH, resources.nprocs)
+    if len(jobs) <= resources.nprocs and all(run.kind != "gifti" for job in jobs for run in job.scan.runs):
+        batches = [jobs] if jobs else []  # threads will do, and share one copy of the libraries
     node_of: dict[str, dict[str, Node]] = {subject: {} for subject in subjects}
     for number, batch in enumerate(batches):
         memory = _WARP_GB if any(run.is_warped for job in batch for run in job.scan.runs) else _RUN_GB
-        runs = max(len(job.scan.runs) for job in batch) if has_images else 1
+        runs = sum(len(job.scan.runs) for job in batch) if has_images else 1
         threads = max(1, min(runs, resources.nprocs // len(batches), int(resources.mem_mb / 1024 / memory)))
-        name, needs = f"scans{number:04}", {"n_procs": threads, "mem_gb": threads * memory}
-        node = add_step(workflow, name, process_scans, jobs=batch, study=study, threads=threads, **needs)
+        name, call = f"scans{number:04}", partial(process_scans, batch, study, threads)
+        node = add_step(workflow, name, call, n_procs=threads, mem_gb=threads * memory)
         for job in batch:
             node_of[job.scan.participant_id][name] = node
     if model:
@@ -65,6 +68,11 @@ def init_participant_wf(
         after = {name: node for subject in group for name, node in node_of[subject].items()}
         add_step(workflow, f"reports{number:04}", write_reports, after=after, out_dir=study.out_dir, subjects=group)
     return workflow
+
+
+def needs_workers(workflow: Workflow, subjects: Sequence[str]) -> bool:
+    """Whether there is enough to do to repay starting processes."""
+    return "scans0001" in workflow.list_node_names() or len(subjects) > _SERIES_BATCH
 
 
 def harmonize(model: StoredModel, study: Study, **_finished: object) -> "Applied":

@@ -29,11 +29,12 @@ def earlier_records(out_dir: Path, subjects: Sequence[str]) -> dict[str, ScanRec
 
 def is_current(record: ScanRecord | None, job: Job, study: Study) -> bool:
     """Whether `record` and its files are what processing `job` would give. A failed scan is always tried again."""
-    if record is None or record.status == "failed" or any(run.problem for run in job.scan.runs):
+    if record is None or record.status == "failed" or any(run.problem and run.data for run in job.scan.runs):
         return False
     # Once DataLad has dropped the content, nothing says which space was fetched, but the record does.
-    dropped = not any(path.exists() for run in job.scan.runs for path in run.data)
-    stamps = stamp_files(study.bids_dir, record.inputs if dropped else job.input_names(study), record.inputs)
+    stamps = stamp_files(
+        study.bids_dir, job.input_names(study) if job.scan.is_fetched else record.inputs, record.inputs
+    )
     same = fingerprint(stamps, job.settings(study)) == record.fingerprint
     return same and all((study.out_dir / name).exists() for name in record.files)
 
@@ -54,7 +55,7 @@ def reset(job: Job, earlier: ScanRecord | None, study: Study) -> None:
 def retire(earlier: Iterable[ScanRecord], jobs: Sequence[Job], study: Study) -> list[ScanRecord]:
     """Deal with records whose scans were not found this time. Returns those newly excluded."""
     found, retired = {job.scan.name for job in jobs}, []
-    keys = set(map(_without_part, found))
+    keys = {_without_part(job.scan.name) for job in jobs if job.scan.is_fetched}
     for record in (record for record in earlier if record.scan not in found):
         if _without_part(record.scan) in keys:  # the same scan, as it was named in another space
             write_record(study.out_dir, replace(record, status="failed", reason=_UNFINISHED))

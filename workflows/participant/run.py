@@ -24,7 +24,7 @@ from ..graph import run_graph
 from ..resources import Resources
 from . import reruns
 from .dry_run import dry_run
-from .graph import StoredModel, init_participant_wf
+from .graph import StoredModel, init_participant_wf, needs_workers
 from .scans import Outcome
 from .study import Job, Study
 from .summary import counted, log_some, summarize
@@ -88,9 +88,7 @@ def _run(
     results: dict[str, Any] = {}
     if subjects:
         workflow = init_participant_wf(pending, subjects, study, resources, model)
-        results = run_graph(
-            workflow, resources, parallel=len(pending) > 1 or len(subjects) > 1, what="Scans and reports"
-        )
+        results = run_graph(workflow, resources, parallel=needs_workers(workflow, subjects), what="Scans and reports")
     outcomes = [outcome for name, batch in results.items() if name.startswith("scans") for outcome in batch]
     outcomes += [Outcome(earlier[name]) for name in current]
     code = summarize(sorted(outcomes, key=lambda outcome: outcome.record.scan))

@@ -1,10 +1,11 @@
 """Taking one scan from its runs to its matrix."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import TypeVar
 
 import numpy as np
 
@@ -19,6 +20,8 @@ from .study import Job, Study
 from .writing import Measured, write_matrix_of, write_run
 
 LOGGER = logging.getLogger(__name__)
+T = TypeVar("T")
+R = TypeVar("R")
 
 
 @dataclass(frozen=True)
@@ -30,15 +33,15 @@ class Outcome:
 
 
 def process_scans(jobs: Sequence[Job], study: Study, threads: int = 1) -> list[Outcome]:
-    """Process each scan, its runs on up to `threads` threads. Only a failure to write stops the rest."""
-    return [_process(job, study, threads) for job in jobs]
+    """Process each scan, sharing `threads` among scans and runs. Only a failure to write stops the rest."""
+    return _spread(partial(_process, study=study, threads=max(1, threads // len(jobs))), jobs, threads)
 
 
 def failure(job: Job, study: Study, error: Exception) -> Outcome:
     if isinstance(error, AppError):
         return Outcome(blank_record(job, study, str(error)), error.exit_code)
     LOGGER.debug("%s failed", job.scan.name, exc_info=error)
-    reason = f"{job.scan.runs[0].data[0]} met an unexpected {type(error).__name__}: {error}. Please report it."
+    reason = f"{job.scan.name} met an unexpected {type(error).__name__}: {error}. Please report it."
     return Outcome(blank_record(job, study, reason), 1)
 
 
@@ -60,10 +63,14 @@ def _measure_runs(job: Job, study: Study, threads: int) -> list[Measured]:
     screened = [screen_run(run, job, study) for run in job.scan.runs]
     if judge_scan(job, study, screened).status != "done":
         return [Measured(one) for one in screened]
-    if min(threads, len(screened)) == 1:
-        return [_measure(one, study) for one in screened]
+    return _spread(partial(_measure, study=study), screened, threads)
+
+
+def _spread(function: Callable[[T], R], items: Sequence[T], threads: int) -> list[R]:
+    if min(threads, len(items)) == 1:
+        return list(map(function, items))
     with ThreadPoolExecutor(threads) as pool:  # decompression, which takes the time, frees the interpreter
-        return list(pool.map(partial(_measure, study=study), screened))
+        return list(pool.map(function, items))
 
 
 def _measure(screened: Screened, study: Study) -> Measured:

@@ -36,6 +36,8 @@ class Screened:
 
 
 def screen_run(run: Run, job: Job, study: Study, *, check_image: bool = True) -> Screened:
+    if not run.data and any(other.data for other in job.scan.runs):
+        return Screened(run, RunRecord(run.name, "excluded", run.problem), np.empty(0, dtype=bool), None)
     if run.problem:
         raise DataError(run.problem)
     if run.kind == "series":
@@ -71,6 +73,7 @@ def judge_scan(job: Job, study: Study, screened: Sequence[Screened]) -> ScanReco
     seconds = round(sum(run.seconds_kept or 0 for run in passed or runs), 3)
     moved = [(run.mean_fd, run.frames or 1) for run in runs if run.mean_fd is not None]
     freedom = [run.degrees_of_freedom for run in passed or runs if run.degrees_of_freedom is not None]
+    series = next((one.series for one in screened if one.series), None)
     reason = ""
     if not passed:
         reason = " ".join(f"{run.run}: {run.reason}" for run in runs) if len(runs) > 1 else runs[0].reason
@@ -80,7 +83,7 @@ def judge_scan(job: Job, study: Study, screened: Sequence[Screened]) -> ScanReco
         blank_record(job, study),
         status="excluded" if reason else "done",
         reason=reason,
-        denoising=_stated_denoising(screened[0].series.metadata) if screened[0].series else asdict(study.denoising),
+        denoising=_stated_denoising(series.metadata) if series else asdict(study.denoising),
         repetition_time=(passed or runs)[0].repetition_time,
         frames=sum(run.frames or 0 for run in runs),
         frames_kept=sum(run.frames_kept or 0 for run in passed or runs),
@@ -144,7 +147,7 @@ def _confounds(run: Run, settings: Denoising) -> NumericTable | None:
     if settings.needs_confounds:
         raise MissingInputError(
             f"{run.data[0]} has no confounds table, {run.name}_desc-confounds_timeseries.tsv. "
-            "Add it; or, for data that are already denoised, give -p none --fd-thresh 0."
+            "Add it, or take the run out; or, for data that are already denoised, give -p none --fd-thresh 0."
         )
     return None
 

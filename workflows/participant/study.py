@@ -31,7 +31,7 @@ class Job:
 
     @property
     def is_series(self) -> bool:
-        return all(run.kind == "series" for run in self.scan.runs)
+        return {run.kind for run in self.scan.runs if run.data} == {"series"}
 
     def input_names(self, study: Study) -> list[str]:
         return sorted({path.relative_to(study.bids_dir).as_posix() for run in self.scan.runs for path in run.files})
@@ -50,7 +50,8 @@ class Job:
 
     def settings(self, study: Study) -> dict[str, Any]:
         """Everything but the inputs that the scan's results depend on."""
-        common = {"version": __version__, "atlas": study.atlas.digest, "min_time": study.min_time}
+        unusable = [run.name for run in self.scan.runs if not run.data]
+        common = {"version": __version__, "atlas": study.atlas.digest, "min_time": study.min_time, "unusable": unusable}
         if self.is_series:
             return common
         band = None if self.age is None else breathing_band(self.age)

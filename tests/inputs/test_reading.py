@@ -1,0 +1,35 @@
+import numpy as np
+import pytest
+from preprocessed import write_gifti
+
+from bids_mrgan.errors import DataError
+from bids_mrgan.inputs.averaging import parcel_sizes, sum_frames, sum_locations
+from bids_mrgan.inputs.gifti import count_frames, read_frames
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_block_sums_equal_plain_means_over_the_good_locations(seed):
+    rng = np.random.default_rng(seed)
+    numbers = rng.integers(0, 6, 30).astype(np.int16) * (seed > 0)
+    data = rng.standard_normal((9, 30))
+    data[:, rng.random(30) < 0.2] = rng.choice([0, 7, np.nan])
+    data[rng.random(data.shape) < 0.02] = rng.choice([np.nan, np.inf, -np.inf])
+    good = np.isfinite(data).all(axis=0) & (data != data[0]).any(axis=0)
+    members = [good & (numbers == number) for number in range(1, 8)]
+    expected = np.column_stack([data[:, own].mean(axis=1) if own.any() else np.full(9, np.nan) for own in members])
+    by_frame = sum_frames(lambda: np.array_split(data, seed % 4 + 1), numbers, 7)
+    for sums in (by_frame, sum_locations(np.array_split(data.T, seed % 4 + 1), numbers, 7)):
+        np.testing.assert_allclose(sums.means(parcel_sizes(numbers, 7), 0)[0], expected, atol=1e-9)
+
+
+@pytest.mark.parametrize("encoding", ["GIFTI_ENCODING_B64GZ", "GIFTI_ENCODING_B64BIN", "GIFTI_ENCODING_ASCII"])
+def test_gifti_is_read_in_each_encoding_and_refused_when_wrong(tmp_path, encoding):
+    path, data = tmp_path / "run.func.gii", np.arange(60, dtype=np.float32).reshape(20, 3)
+    write_gifti(path, data, encoding)
+    assert count_frames(path) == 3
+    np.testing.assert_array_equal(np.concatenate(list(read_frames(path, 20))), data.T)
+    with pytest.raises(DataError, match="21 vertices"):
+        list(read_frames(path, 21))
+    path.write_bytes(path.read_bytes()[:-200])
+    with pytest.raises(DataError, match="cut short"):
+        list(read_frames(path, 20))

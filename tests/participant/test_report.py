@@ -1,0 +1,75 @@
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from browser import opened
+from preprocessed import signals, write_table
+
+from bids_mrgan.derivatives.names import matrix_path
+from bids_mrgan.workflows.cli.app import main
+
+
+def test_the_verdict_comes_first_and_users_text_stays_text(phantom):
+    markup = "<img src=x onerror=alert(1)> & '%23"
+    write_table(
+        phantom.table, {"index": range(1, 9), "name": [f"p{n}{markup}" for n in range(8)], "network": [markup] * 8}
+    )
+    phantom.add("sub-1_task-a", mask=phantom.labels != 3)
+    phantom.add("sub-1_task-b", signals(50, 8))
+    phantom.add("sub-1_task-c").write_bytes(b"junk")
+    assert phantom.run("-p", "24P") == 65
+    with opened(phantom.out / "sub-1.html") as page:
+        verdicts = page.locator("h1 ~ p.note").all_inner_texts()
+        assert [verdict.split(":")[0] for verdict in verdicts] == ["Usable", "Excluded", "Failed"]
+        assert "keeps 100 s" in verdicts[1]
+        assert page.evaluate("[...document.images].map(image => image.alt)") == [
+            "The run over time",
+            "Parcel coverage",
+            "The atlas on this run",
+            "Connectivity",
+            "The run over time",
+        ]
+        page.click("summary")
+        assert page.inner_text("details p") == f"p2{markup}"
+
+
+@pytest.fixture
+def fitted(phantom):
+    """A ComBat model of two sites, of which the second shares a signal among all its parcels."""
+    for number in range(24):
+        phantom.add_series(f"sub-{number}_task-rest", signals(100, 8, number) + number % 2 * signals(100, 1, 99))
+    people = {"participant_id": [f"sub-{n}" for n in range(24)], "site": [*"AB"] * 12, "age": np.linspace(1, 5, 24)}
+    write_table(phantom.bids / "participants.tsv", people)
+    assert phantom.run_series() == 0
+    assert main([str(phantom.bids), str(phantom.out), "group", "--method", "combat", "--nprocs", "1"]) == 0
+    return phantom
+
+
+def test_a_stored_model_is_applied_at_the_participant_level(fitted, tmp_path, capsys):
+    grouped, fitted.out = fitted.out, tmp_path / "new"
+    options = ["--model", grouped / "models" / "combat", "--participant-label", 3, 5]
+    assert fitted.run_series(*options) == 0
+    here, there = (matrix_path(out, "sub-3_task-rest", "Cubes", "combat") for out in (fitted.out, grouped))
+    np.testing.assert_allclose(*(pd.read_csv(path, sep="\t", index_col=0) for path in (here, there)), atol=1e-5)
+    assert "before and after ComBat" in (fitted.out / "sub-3.html").read_text()
+
+    people = pd.read_csv(fitted.bids / "participants.tsv", sep="\t")
+    write_table(fitted.bids / "participants.tsv", people.replace({"site": {"B": "Z"}}))
+    assert fitted.run_series(*options) == 65
+    assert "Z" in capsys.readouterr().err
+    assert fitted.run_series("--model", tmp_path) == 66
+
+
+def test_the_output_of_both_levels_passes_the_bids_validator(fitted):
+    fitted.add("sub-x_ses-1_task-rest_run-01")
+    assert fitted.run("--participant-label", "x") == 0
+    validator = Path(sys.executable).with_name("bids-validator-deno")
+    environment = os.environ | {"DENO_NO_UPDATE_CHECK": "1"}
+    result = subprocess.run([validator, fitted.out, "--format", "json"], capture_output=True, env=environment)
+    assert [issue for issue in json.loads(result.stdout)["issues"]["issues"] if issue["severity"] == "error"] == []
+    assert result.returncode == 0
