@@ -77,9 +77,10 @@ def _processing(results: Results) -> Iterator[str]:
 def exclusion_follows(scans: pd.DataFrame) -> list[str]:
     """Which of site and age go with exclusion for quality, among the scans that were used or so excluded."""
     judged = scans[(scans["status"] == "done") | scans["poor_quality"]].dropna(subset=["site", "age"])
-    lost, found = judged["poor_quality"].to_numpy(bool), []
+    lost = judged["poor_quality"].to_numpy(bool)
     if lost.sum() < 3:
-        return found
+        return []
+    found = []
     # Each site against the rest, exactly: the counts are too small for chi-squared.
     sites = judged["poor_quality"].groupby(judged["site"]).agg(["sum", "size"])
     chance = stats.hypergeom.sf(sites["sum"] - 1, len(lost), lost.sum(), sites["size"]) * len(sites)

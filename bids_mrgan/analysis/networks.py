@@ -2,8 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import groupby
 
 import numpy as np
+
+from ..atlas.parcels import UNASSIGNED
 
 WHOLE_BRAIN = "WholeBrain"
 _FEATURED = ("VisCent", "SomMotA", "DorsAttnA")
@@ -11,7 +14,7 @@ _FEATURED = ("VisCent", "SomMotA", "DorsAttnA")
 
 @dataclass(frozen=True)
 class Networks:
-    """The networks of an atlas, in the order of their first parcels. Pairs run along the upper triangle."""
+    """The networks of an atlas. Pairs run along the upper triangle."""
 
     names: tuple[str, ...]
     codes: np.ndarray
@@ -19,8 +22,10 @@ class Networks:
 
     @classmethod
     def of(cls, labels: Sequence[str]) -> "Networks":
-        """From each parcel's network."""
+        """From each parcel's network. The atlas's order is kept if it lists them together, in each hemisphere."""
         names = tuple(dict.fromkeys(labels))
+        if len(list(groupby(labels))) > 2 * len(names):
+            names = tuple(sorted(names, key=lambda name: (name == UNASSIGNED, name)))
         return cls(names, np.array([names.index(label) for label in labels]))
 
     @property

@@ -1,5 +1,6 @@
 """Network connectivity against age: curves, 95% bands and centiles."""
 
+from bisect import bisect
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
@@ -13,6 +14,7 @@ ALL_SITES = "all"
 MIN_SUBJECTS = 6
 MIN_CENTILE_SUBJECTS = 20
 POINTS = 30
+_SUBJECTS_FOR_TERM = (0, 12, 25, 60, 150, 400, 1000, 3000)
 
 
 @dataclass(frozen=True)
@@ -33,8 +35,7 @@ class Sample:
     def basis(self) -> AgeBasis:
         """As flexible as the subjects allow. A curve that is too stiff is biased, and its band then misses."""
         width = np.ptp(age_scale(self.ages))
-        terms = min(np.searchsorted([0, 12, 25, 60, 150, 400, 1000, 3000], self.people, "right"), 1 + int(2.5 * width))
-        return AgeBasis.of(self.ages, int(terms))
+        return AgeBasis.of(self.ages, min(bisect(_SUBJECTS_FOR_TERM, self.people), 1 + int(1.7 * width)))
 
 
 @dataclass(frozen=True)

@@ -231,7 +231,8 @@ def _later_visits(ages: dict[ScanId, Age | None], sheets: Sheets, notes: Notes) 
     for scan, age in ages.items():
         if age and not age.of_visit:
             shared.setdefault(scan.subject, {})[scan] = age
-    moved, adults = {}, []
+    moved: dict[ScanId, float] = {}
+    adults = []
     for subject, scans in shared.items():
         elapsed = {scan: years for scan in scans if (years := _since_first_visit(scan, sheets)) is not None}
         sessions, age = sorted({str(scan.session) for scan in scans}), next(iter(scans.values()))

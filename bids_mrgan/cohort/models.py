@@ -34,7 +34,7 @@ def harmonizer_settings(method: str, training: Training) -> dict[str, Any]:
 def new_harmonizer(
     method: str, training: Training, device: str = "auto", checkpoint_dir: Path | None = None
 ) -> Harmonizer:
-    machine = {"device": device, "checkpoint_dir": checkpoint_dir} if method == "mrgan" else {}
+    machine: dict[str, Any] = {"device": device, "checkpoint_dir": checkpoint_dir} if method == "mrgan" else {}
     return harmonizer_class(method)(**harmonizer_settings(method, training) | machine)
 
 

@@ -83,7 +83,9 @@ def _exclude_listed(roster: Roster, path: Path, notes: Notes) -> None:
     datasets, names = table["dataset"].to_numpy(), table["name"].to_numpy()
     for entry in _entries(path):
         subject = entity(entry.name, "sub") or ""
-        rows = [row for row in people.get(label_key(subject, "sub"), ()) if entry.covers(datasets[row], names[row])]
+        rows = [
+            int(row) for row in people.get(label_key(subject, "sub"), ()) if entry.covers(datasets[row], names[row])
+        ]
         if len(set(datasets[rows])) > 1:
             raise DataError(
                 f"{path} lists {entry.name}, and the datasets {some(sorted(set(datasets[rows])))} each have one. "

@@ -125,7 +125,7 @@ def _extended(job: Job, holdout: bool) -> Harmonizer:
     waiting = list(study.new_sites)
     while waiting:
         # One new site may be the link between another's ages and the model's.
-        known = np.array(list(model.age_ranges_.values()) or [0])
+        known = np.array(list(model.age_ranges_.values()) or [[0.0]])
         site = min(waiting, key=lambda s: max(ages["min"][s] - known.max(), known.min() - ages["max"][s], 0))
         waiting.remove(site)
         rows = np.flatnonzero(job.taught(holdout) & (study.table["site"] == site).to_numpy())

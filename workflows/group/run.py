@@ -32,7 +32,7 @@ def run_group(args: argparse.Namespace, resources: Resources, start: Callable[[]
     settings, work = group_settings(args), work_folder(resources.work_dir, args.out_dir)
     checksums = Checksums(work)
     study = assemble(args.bids_dir, args.out_dir, settings, checksums)
-    job = Job(study, args.out_dir, work, settings.model and model_id(settings.model))
+    job = Job(study, args.out_dir, work, model_id(settings.model) if settings.model else None)
     if args.dry_run:
         _describe(study)
         return 0

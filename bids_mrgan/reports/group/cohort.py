@@ -20,6 +20,8 @@ def ages_figure(results: Results, look: Look) -> Figure:
     figure = new_figure(look.rows_height(0.9))
     axes, table = figure.subplots(), results.table
     first = table.groupby(["site", "subject"])["age"].min()
+    if len(first) == len(table):  # with no visits to join, sorting by age would only suggest a trend
+        first[:] = np.random.default_rng(0).random(len(first))
     rank = first.groupby("site").rank(method="first")
     within = ((rank - 0.5) / rank.groupby("site").transform("size")).reindex(
         pd.MultiIndex.from_frame(table[["site", "subject"]])
@@ -31,7 +33,7 @@ def ages_figure(results: Results, look: Look) -> Figure:
     colors = [look.colors[table["site"].iloc[rows[0]]] for rows in visits.values()]
     axes.add_collection(LineCollection(lines, colors=colors, linewidths=0.6, alpha=0.5, rasterized=len(table) > 500))
     look.scatter(axes, table["site"], ages, places, 0.9)
-    axes.set_xlabel(look.age_label)
+    look.age_axis(axes)
     return figure
 
 
@@ -49,7 +51,7 @@ def conditions_figure(results: Results, look: Look) -> Figure | None:
             heights = rows[scans] + 0.8 * ((place + 0.5) / len(levels) - 0.5)
             ages = table["age"].to_numpy()[scans] * look.per_year
             axes.scatter(ages, heights, dot_size(len(table)), color, marker=marker, alpha=0.7, label=f" {level}")
-        axes.set_xlabel(look.age_label)
+        look.age_axis(axes)
         axes.set_title(values.name, loc="left")
         axes.legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=4, borderaxespad=0, handletextpad=0)
     return figure
@@ -73,7 +75,8 @@ def motion_figure(results: Results, look: Look) -> Figure | None:
         by_site.scatter(lost[name] / scale, lost["site"].map(results.sites.index), **cross)
         by_age.scatter(lost["age"] * look.per_year, lost[name] / scale, **cross)
         by_site.set_xlabel(label)
-        by_age.set(xlabel=look.age_label, ylabel=label)
+        by_age.set_ylabel(label)
+        look.age_axis(by_age)
     excluded = Line2D([], [], color=INK, marker="x", linestyle="", label="excluded")
     look.legend(figure, *([excluded] if len(lost) else []))
     return figure

@@ -94,7 +94,7 @@ def _reasons(scans: pd.DataFrame) -> list[tuple[str, int, str]]:
     return sorted(rows, key=lambda row: -row[1])
 
 
-def _site_rows(results: Results, look: Look) -> list[list[object]]:
+def _site_rows(results: Results, look: Look) -> list[list[Any]]:
     overlap, rows = age_overlap(results.table), []
     found = results.scans["site"].value_counts()
     for site, scans in results.table.groupby("site"):
@@ -106,10 +106,10 @@ def _site_rows(results: Results, look: Look) -> list[list[object]]:
                 found[str(site)] - len(scans),
                 len(visits),
                 int((visits > 1).sum()),
-                f"{ages.min():.1f} to {ages.max():.1f}",
+                f"{ages.min():.1f}\xa0to\xa0{ages.max():.1f}",
                 f"{overlap[str(site)]:.0%}" if len(overlap) > 1 else "n/a",
                 number(scans["mean_fd"].dropna().quantile(0.5)),
-                number(scans["seconds_kept"].dropna().quantile(0.5) / 60, 1),
+                number(float(scans["seconds_kept"].dropna().quantile(0.5)) / 60, 1),
                 ", ".join(sorted(set(scans["task"]))),
             ]
         )

@@ -1,6 +1,7 @@
 """Pieces that several of the group report's figures use."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -8,11 +9,13 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.image import AxesImage
 from matplotlib.lines import Line2D
+from matplotlib.ticker import FixedLocator, NullLocator
 
 from ...analysis.networks import Networks
 from ..colors import site_colors, site_markers
 from ..style import DIVERGING, SEQUENTIAL
 
+LOG_TICKS = (1, 2, 3, 5, 7, 10, 15, 20, 30, 40, 60, 90)
 _INFANT_YEARS = 8
 
 
@@ -23,11 +26,14 @@ class Look:
     unit: str
     colors: dict[str, str]
     markers: dict[str, str]
+    log_age: bool
+    """For a study that runs from childhood far into adulthood."""
 
     @classmethod
     def of(cls, table: pd.DataFrame) -> "Look":
         unit = "months" if table["age"].max() <= _INFANT_YEARS or table["age"].median() < 3 else "years"
-        return cls(unit, site_colors(table["site"]), site_markers(table["site"]))
+        log_age = bool(unit == "years" and 1 <= table["age"].min() < table["age"].max() / 4)
+        return cls(unit, site_colors(table["site"]), site_markers(table["site"]), log_age)
 
     @property
     def per_year(self) -> int:
@@ -37,12 +43,18 @@ class Look:
     def age_label(self) -> str:
         return f"Age ({self.unit})"
 
+    def age_axis(self, axes: Axes) -> None:
+        axes.set_xlabel(self.age_label)
+        if self.log_age:
+            axes.set_xscale("log")
+            axes.xaxis.set(major_locator=FixedLocator(LOG_TICKS), major_formatter="{x:g}", minor_locator=NullLocator())
+
     def scatter(self, axes: Axes, sites: pd.Series, x: np.ndarray, y: np.ndarray, alpha: float = 0.75) -> None:
         for site, rows in sites.groupby(sites).indices.items():
-            style = {"color": self.colors[str(site)], "marker": self.markers[str(site)]}
+            style: dict[str, Any] = {"color": self.colors[str(site)], "marker": self.markers[str(site)]}
             axes.scatter(
                 x[rows], y[rows], dot_size(len(x)), linewidths=0, alpha=alpha, rasterized=len(x) > 500, **style
-            )  # type: ignore[arg-type]
+            )
 
     def legend(self, figure: Figure, *extra: Line2D) -> None:
         handles = [

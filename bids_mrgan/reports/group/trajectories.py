@@ -14,7 +14,7 @@ from ...analysis.results import Results
 from ...analysis.trajectories import ALL_SITES, Curves
 from ..colors import GREY, INK, METHOD_LABELS
 from ..style import new_figure
-from .parts import Look
+from .parts import LOG_TICKS, Look
 
 MAX_DRAWN = 2500
 _FEW_SITES = 6
@@ -66,7 +66,7 @@ def trajectory_figure(results: Results, look: Look, task: str) -> Figure:
                     rasterized=len(rows) > 500,
                 )
             )
-            look.scatter(axes, scans["site"], points[:, 0], points[:, 1], 0.55)
+            look.scatter(axes, scans["site"], points[:, 0], points[:, 1], 0.55 if len(rows) < 500 else 0.35)
             _draw_curves(
                 axes, [c for c in results.curves if (c.method, c.task, c.column) == (method, task, "")], pair, look
             )
@@ -74,7 +74,7 @@ def trajectory_figure(results: Results, look: Look, task: str) -> Figure:
     for axes, method in zip(panels[0], () if single else results.summaries, strict=False):
         axes.set_title(METHOD_LABELS[method], fontweight="bold")
     for axes in panels[-1]:
-        axes.set_xlabel(look.age_label)
+        look.age_axis(axes)
     look.legend(figure, Line2D([], [], color=INK, linewidth=2, label="all sites"))
     return figure
 
@@ -87,7 +87,7 @@ def _draw_curves(axes: Axes, all_curves: list[Curves], pair: int, look: Look) ->
             axes.plot(ages, fit, color=INK, linewidth=2, zorder=5)
         elif len(look.colors) > 1:
             few = len(look.colors) <= _FEW_SITES
-            axes.plot(ages, fit, color=look.colors[curves.site], linewidth=1.5 if few else 0.9, zorder=4)
+            axes.plot(ages, fit, color=look.colors[curves.site], linewidth=1.5 if few else 1.1, zorder=4)
 
 
 def _limit(axes: Axes, values: np.ndarray) -> None:
@@ -111,6 +111,7 @@ def explorer_data(results: Results, look: Look) -> dict[str, Any]:
     return {
         "step": _STEP,
         "missing": _MISSING,
+        "logTicks": LOG_TICKS if look.log_age else None,
         "ageLabel": look.age_label,
         "colors": list(look.colors.items()),
         "networks": results.networks.names,
