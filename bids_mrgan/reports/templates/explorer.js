@@ -29,6 +29,12 @@
     return Object.assign((value) => from + ((value - low) / (high - low)) * (to - from), { ticks });
   };
 
+  const ageScale = (ages, width) => {
+    if (!data.logTicks) return scale(ages, 0, width);
+    const place = scale(ages.map(Math.log), 0, width), x = (age) => place(Math.log(age));
+    return Object.assign(x, { ticks: data.logTicks.filter((age) => x(age) >= 0 && x(age) <= width) });
+  };
+
   // How the chosen view groups the scans, and which curves it draws.
   const view = () => {
     const [kind, place] = form.view.value.split("-");
@@ -81,7 +87,7 @@
     const rows = ofTask.filter((row) => chosen.colors.has(chosen.groups[row]));
     const values = data.methods.map((method) => unpack(method.values, pair, data.ages.length));
     const width = (WIDTH - LEFT) / data.methods.length - GAP, height = HEIGHT - TOP - BOTTOM;
-    const x = scale(ofTask.map((row) => data.ages[row]), 0, width);
+    const x = ageScale(ofTask.map((row) => data.ages[row]), width);
     const y = scale(values.flatMap((own) => ofTask.map((row) => own[row])), height, 0);
     const name = `${[...new Set([data.networks[first], data.networks[second]])].join(" to ")} (mean z)`;
     document.getElementById("explorer").replaceChildren();
