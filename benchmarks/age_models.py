@@ -14,6 +14,7 @@ from sklearn.model_selection import GroupKFold
 from torch import nn
 
 from bids_mrgan.evaluate import bcgcn, ridge
+from bids_mrgan.nn.memory import reusing_memory
 
 PARCELS = 400
 
@@ -43,6 +44,7 @@ def report(what, ours, theirs):
     print(f"{what}: ours {ours:.3f} s, peer {theirs:.3f} s, {theirs / ours:.1f}x")
 
 
+@reusing_memory()  # as in training, and for the peers too
 def main(scans=300):
     rng = np.random.default_rng(0)
     ages, subjects = rng.uniform(0, 800, scans), np.arange(scans) // 2

@@ -8,6 +8,7 @@ from torch import nn
 
 from bids_mrgan.nn import Linear, MambaBlock
 from bids_mrgan.nn.device import autocast, has_bfloat16
+from bids_mrgan.nn.memory import reusing_memory
 
 CPU = torch.device("cpu")
 
@@ -26,6 +27,7 @@ def milliseconds(pieces, batch, tokens, repeats=5, bfloat16=False):
     return 1000 * min(times[1:]) / batch
 
 
+@reusing_memory()  # as in training, and for the peers too
 def main():
     print(f"{torch.get_num_threads()} threads; ms a sample; mambapy at the better of batches 1 and 4")
     print("width tokens batch | ours  mambapy ratio | projections ratio | bfloat16 gain")

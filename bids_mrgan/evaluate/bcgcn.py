@@ -10,14 +10,16 @@ import torch
 from torch import Tensor, nn
 
 from ..errors import DataError
-from ..harmonize.chunks import Matrices, Subset
+from ..harmonize.chunks import Matrices, Subset, spans
 from ..harmonize.folds import subject_folds
 from ..nn import Linear
 from ..nn.device import resolve_device
+from ..nn.memory import reusing_memory
 from ..progress import progress
-from .features import filled, mean_matrix
+from .features import centred, mean_matrix
 
 BATCH = 60
+LEARNING_RATE = 1e-3
 VALIDATION_SHARE = 5  # one training subject in five chooses the epoch
 AGE_STEPS = 20  # the authors divide an 800-day range into units of 40 days
 # Matrix entries in one pass. There is no batch normalisation, so splitting a batch changes nothing.
@@ -76,14 +78,18 @@ class BCGCN:
     def __init__(self, random_state: int = 0, epochs: int = 50, device: str = "auto") -> None:
         self.random_state, self.epochs, self.device = random_state, epochs, resolve_device(device)
 
+    @reusing_memory()
     def fit(self, fc: Matrices, ages: np.ndarray, subjects: np.ndarray) -> Self:
         rng = np.random.default_rng(self.random_state)
         held = subject_folds(np.zeros(len(ages)), subjects, VALIDATION_SHARE, rng) == 0
         self.mean_, self.centre_, self.unit_ = mean_matrix(fc), np.median(ages), np.ptp(ages) / AGE_STEPS
+        # On raw z, the mean matrix drowns the differences between scans, and 50 epochs hardly beat a constant.
+        squares = sum(np.square(centred(fc[rows], self.mean_)).sum(dtype=float) for rows in spans(fc))
+        self.spread_ = math.sqrt(squares / math.prod(fc.shape)) or 1.0
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(self.random_state)
             self.network_ = Network(fc.shape[1]).to(self.device)
-        optimizer = torch.optim.SGD(self.network_.parameters(), lr=1e-3, momentum=0.9)
+        optimizer = torch.optim.SGD(self.network_.parameters(), LEARNING_RATE, momentum=0.9)
         targets = torch.tensor((ages - self.centre_) / self.unit_, dtype=torch.float32, device=self.device)
         self.validation_errors_: list[float] = []
         for _ in progress(range(self.epochs), "Training BC-GCN", unit="epoch"):
@@ -109,4 +115,4 @@ class BCGCN:
     def _passes(self, fc: Matrices, rows: np.ndarray) -> Iterator[tuple[np.ndarray, Tensor]]:
         size = max(1, PASS_VALUES[self.device.type] // self.mean_.size)
         for part in np.split(rows, range(size, len(rows), size)):
-            yield part, self.network_(torch.from_numpy(filled(fc, part, self.mean_)).to(self.device))
+            yield part, self.network_(torch.from_numpy(centred(fc[part], self.mean_)).to(self.device) / self.spread_)

@@ -16,7 +16,8 @@ def mean_matrix(fc: Matrices) -> np.ndarray:
     return (total / count.clip(1)).astype(np.float32)
 
 
-def filled(fc: Matrices, rows: np.ndarray, mean: np.ndarray) -> np.ndarray:
-    """Those scans, with the training mean for what is missing."""
-    chunk = fc[rows]
-    return np.where(np.isnan(chunk), mean, chunk).astype(np.float32, copy=False)
+def centred(values: np.ndarray, mean: np.ndarray) -> np.ndarray:
+    """Less the training mean, and zero where missing."""
+    difference = np.subtract(values, mean, dtype=np.float32)
+    difference[np.isnan(difference)] = 0
+    return difference

@@ -6,7 +6,7 @@ import numpy as np
 
 from ..harmonize.chunks import Matrices, Subset, spans
 from ..harmonize.folds import subject_folds
-from .features import filled, mean_matrix
+from .features import centred, mean_matrix
 
 MAX_BASIS = 2000
 PENALTIES = np.logspace(-4, 3, 15)  # in units of a training scan's mean squared length
@@ -50,7 +50,7 @@ class Ridge:
 
     def _edges(self, fc: Matrices, rows: np.ndarray) -> np.ndarray:
         upper = np.flatnonzero(np.triu(np.ones_like(self.mean_), 1))
-        return filled(fc, rows, self.mean_).reshape(len(rows), -1).take(upper, 1) - self.mean_.take(upper)
+        return centred(fc[rows].reshape(len(rows), -1).take(upper, 1), self.mean_.take(upper))
 
     def _times(self, fc: Matrices, right: np.ndarray) -> np.ndarray:
         return np.concatenate([self._edges(fc, rows) @ right for rows in spans(fc)])
@@ -58,7 +58,7 @@ class Ridge:
 
 def _path(features: np.ndarray, ages: np.ndarray, penalties: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Weights (features, penalties) and intercepts (penalties,)."""
-    centred = features - features.mean(0)
-    lengths, axes = np.linalg.eigh(centred.T @ centred)
-    weights = axes @ ((axes.T @ (centred.T @ ages))[:, None] / (lengths[:, None] + penalties))
+    deviations = features - features.mean(0)
+    lengths, axes = np.linalg.eigh(deviations.T @ deviations)
+    weights = axes @ ((axes.T @ (deviations.T @ ages))[:, None] / (lengths[:, None] + penalties))
     return weights, ages.mean() - features.mean(0) @ weights

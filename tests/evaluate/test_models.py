@@ -81,10 +81,11 @@ def test_bcgcn_does_not_depend_on_how_a_batch_is_split(monkeypatch):
     np.testing.assert_allclose(split, whole, atol=0.01)
 
 
-def test_bcgcn_that_diverges_gives_no_numbers():
+def test_bcgcn_that_diverges_gives_no_numbers(monkeypatch):
+    monkeypatch.setattr(bcgcn, "LEARNING_RATE", 1e20)
     fc, ages = aging(20)
     with pytest.raises(DataError, match="diverged"):
-        bcgcn.BCGCN(epochs=5, device="cpu").fit(fc * 1e30, ages, np.arange(20))
+        bcgcn.BCGCN(epochs=5, device="cpu").fit(fc, ages, np.arange(20))
 
 
 def test_intervals_cover_the_true_error_when_visits_are_alike():

@@ -1,11 +1,14 @@
 import copy
+import platform
+import subprocess
+import sys
 
 import pytest
 import torch
 from mambapy.vim import MambaConfig, VMambaBlock
 from torch import nn
 
-from bids_mrgan.nn import Linear, MambaBlock, takes_weight_decay
+from bids_mrgan.nn import Linear, MambaBlock, memory, takes_weight_decay
 from bids_mrgan.nn.device import autocast
 
 
@@ -137,3 +140,17 @@ def test_a_stack_trained_on_a_gpu_gives_the_same_results_on_a_cpu():
     print(f"float32: {relative_error(single, expected):.1e}, mixed: {relative_error(mixed, expected):.1e}")
     assert relative_error(single, expected) < 1e-5
     assert relative_error(mixed, expected) < 2e-2
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="only glibc is tuned")
+def test_freed_memory_is_reused_without_page_faults():
+    code = """
+import resource, runpy, sys
+with runpy.run_path(sys.argv[1])["reusing_memory"]():
+    for _ in range(3):
+        print(resource.getrusage(resource.RUSAGE_SELF).ru_minflt)
+        len([bytearray(b"x") * 2**22 for _ in range(20)])
+"""
+    output = subprocess.check_output([sys.executable, "-c", code, memory.__file__])
+    start, first, second = map(int, output.split())
+    assert second - first < (first - start) / 10
