@@ -33,6 +33,11 @@ class _Returned:
     error: BaseException | None = None
 
 
+class _Call(partial[Any]):
+    def __deepcopy__(self, _: object) -> "_Call":
+        return self  # Nipype copies the whole graph before running it, and the arguments never change
+
+
 class _StepOutputs(TraitedSpec):
     result = traits.Any(desc="what the function returned")
 
@@ -72,7 +77,7 @@ def add_step(
 
     The function must be importable, arguments and results must pickle, and paths must be absolute.
     """
-    node = Node(Step(partial(function, **arguments)), name=name, n_procs=n_procs, mem_gb=mem_gb)
+    node = Node(Step(_Call(function, **arguments)), name=name, n_procs=n_procs, mem_gb=mem_gb)
     workflow.add_nodes([node])
     for keyword, source in (after or {}).items():
         node.inputs.add_trait(keyword, traits.Any)

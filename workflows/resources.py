@@ -20,7 +20,8 @@ _THREAD_VARIABLES = (
     "NUMBA_NUM_THREADS",
     "POLARS_MAX_THREADS",
 )
-_CACHE_VARIABLES = ("NUMBA_CACHE_DIR", "MPLCONFIGDIR", "TRITON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "XDG_CACHE_HOME")
+# Numba uses XDG_CACHE_HOME only if it cannot keep its kernels beside the source.
+_CACHE_VARIABLES = ("MPLCONFIGDIR", "TRITON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "XDG_CACHE_HOME")
 
 
 @dataclass(frozen=True)
@@ -63,6 +64,10 @@ def prepare_environment(work_dir: Path | None = None) -> None:
     home = os.environ.get("HOME")
     if home and os.access(home, os.W_OK):
         return
+    from bids_mrgan.atlas.store import AtlasStore
+
+    store = AtlasStore.at()  # atlas files in a read-only home are still to be found there
+    os.environ.update(BIDS_MRGAN_ATLAS_DIR=str(store.folder), TEMPLATEFLOW_HOME=str(store.templateflow))
     if work_dir:
         work_dir.mkdir(parents=True, exist_ok=True)
     cache = Path(tempfile.mkdtemp(prefix="cache-", dir=work_dir))

@@ -11,6 +11,7 @@ from ..tables import Table, read_table
 
 MAX_PARCELS = 2000
 UNASSIGNED = "Other"
+_EMPTY = ("", "n/a", "na", "nan")
 _BACKGROUND = re.compile(r"background|unknown|unlabel|medial.?wall|^(none|n/?a|\?*)$", re.IGNORECASE)
 
 
@@ -77,7 +78,7 @@ def _check_parcels(table: Table, indices: Sequence[int], names: Sequence[str]) -
         raise DataError(f"{table.path} lists {len(names)} parcels. Use an atlas with 2 to {MAX_PARCELS}.")
     for line, name in zip(table.lines, names, strict=True):
         # Names head the columns of TSVs, where a spreadsheet would run these as formulas.
-        if not name or name == "Node" or name[0] in "=+-@" or re.search(r'[\t\r\n"]', name):
+        if not name or name == "Node" or name[0] in "=+-@" or '"' in name or not name.isprintable():
             raise DataError(
                 f"{table.path}, line {line}: {name!r} cannot name a parcel. Give a name other than Node, "
                 "without tabs or quotes, that starts with a letter or digit."
@@ -90,7 +91,7 @@ def _check_parcels(table: Table, indices: Sequence[int], names: Sequence[str]) -
 
 def _networks(table: Table) -> tuple[str, ...] | None:
     column = table.find("network")
-    cells = [cell if cell.lower() not in ("n/a", "na") else "" for cell in table.columns[column]] if column else []
+    cells = [cell if cell.lower() not in _EMPTY else "" for cell in table.columns[column]] if column else []
     if not any(cells):
         return None
     spellings: dict[str, str] = {}
@@ -99,7 +100,9 @@ def _networks(table: Table) -> tuple[str, ...] | None:
 
 def _centroids(table: Table) -> tuple[tuple[float, ...], ...] | None:
     columns = [column for axis in "xyz" if (column := table.find(axis))]
-    return tuple(zip(*map(table.numbers, columns), strict=True)) if len(columns) == 3 else None
+    if len(columns) < 3 or any(cell.lower() in _EMPTY for column in columns for cell in table.columns[column]):
+        return None
+    return tuple(zip(*map(table.numbers, columns), strict=True))
 
 
 def _colors(table: Table) -> tuple[str, ...] | None:

@@ -90,12 +90,12 @@ def write_parcels(out_dir: Path, parcels: Parcels) -> None:
 
 def read_parcels(out_dir: Path, records: Iterable[ScanRecord]) -> Parcels:
     """The atlas that the finished scans among `records` share."""
-    labels = sorted({record.atlas for record in records if record.status == "done"})
+    labels = [label for label, _ in sorted({(r.atlas, r.atlas_digest) for r in records if r.status == "done"})]
     if not labels:
         raise DataError(f"{out_dir} has no finished scan. Run the participant level first, and see its summary.")
     if len(labels) > 1:
         raise DataError(
-            f"The scans in {out_dir} use different atlases ({', '.join(labels)}). "
+            f"The scans in {out_dir} use different atlases, or versions of one ({', '.join(labels)}). "
             "Run the participant level on all of them with one."
         )
     return read_labels(parcels_path(out_dir, labels[0]), labels[0])

@@ -46,6 +46,7 @@ class ScanRecord:
     status: Status
     reason: str = ""
     atlas: str = ""
+    atlas_digest: str = ""
     space: str | None = None
     pipeline: str = "unknown"
     denoising: dict[str, Any] = field(default_factory=dict)

@@ -43,12 +43,20 @@ def write_frame(path: Path, frame: pl.DataFrame, sidecar: Mapping[str, object]) 
 
 def read_matrix(path: Path, names: Sequence[str]) -> NDArray[np.float32]:
     """Read a (parcels, parcels) matrix, NaN for missing. Its parcels must be `names`, in that order."""
-    return _read(path, names, leading=["Node"])
-
-
-def read_series(path: Path, names: Sequence[str]) -> NDArray[np.float32]:
-    """Read (frames, parcels) as `write_series` wrote it."""
-    return _read(path, names, leading=[])
+    try:
+        content = path.read_bytes()
+    except OSError as error:
+        raise MissingInputError(f"Cannot read {path}: {error.strerror}. Run the level that writes it again.") from error
+    header = "\t".join(["Node", *names]).encode() + b"\n"
+    cells = _cells(content, len(header), names) if content.startswith(header) else None
+    if cells is None:
+        raise DataError(f"{path} is cut short, or its parcels are not the {len(names)} of the atlas. {_REDO}")
+    # As one long column, which polars parses twice as fast as hundreds of short ones.
+    try:
+        column = pl.read_csv(cells, has_header=False, eol_char="\t", schema={"z": pl.Float32}, null_values="n/a")
+        return column.to_numpy(writable=True).reshape(len(names), len(names))
+    except (pl.exceptions.PolarsError, ValueError) as error:
+        raise DataError(f"{path} does not hold a number or n/a in each cell. {_REDO}") from error
 
 
 def _frame(values: NDArray[np.floating], names: Sequence[str]) -> pl.DataFrame:
@@ -56,22 +64,13 @@ def _frame(values: NDArray[np.floating], names: Sequence[str]) -> pl.DataFrame:
     return pl.DataFrame(columns, schema=list(names), orient="row", nan_to_null=True)
 
 
-def _read(path: Path, names: Sequence[str], leading: list[str]) -> NDArray[np.float32]:
-    try:
-        content = path.read_bytes()
-    except OSError as error:
-        raise MissingInputError(f"Cannot read {path}: {error.strerror}. Run the level that writes it again.") from error
-    if not content.endswith(b"\n"):
-        raise DataError(f"{path} is cut short. {_REDO}")
-    if content[: content.index(b"\n")].rstrip(b"\r") != "\t".join([*leading, *names]).encode():
-        raise DataError(f"The columns of {path} are not the {len(names)} parcels of the atlas. {_REDO}")
-    schema = dict.fromkeys(leading, pl.String()) | dict.fromkeys(names, pl.Float32())
-    try:
-        frame = pl.read_csv(content, separator="\t", schema=schema, null_values="n/a", quote_char=None)
-    except pl.exceptions.PolarsError as error:
-        raise DataError(f"{path} is damaged: {str(error).splitlines()[0]}. {_REDO}") from error
-    if content.count(b"\t") != (frame.height + 1) * (frame.width - 1):
-        raise DataError(f"{path} has a row with too few values. {_REDO}")
-    if leading and frame.drop_in_place(leading[0]).to_list() != list(names):
-        raise DataError(f"The rows of {path} are not the {len(names)} parcels of the atlas. {_REDO}")
-    return frame.to_numpy(writable=True)
+def _cells(content: bytes, start: int, names: Sequence[str]) -> bytes | None:
+    """The rows from `start` on as one line without their names, or None unless those are `names`."""
+    rows = []
+    for label in (f"{name}\t".encode() for name in names):
+        end = content.find(b"\n", start)
+        if end < 0 or not content.startswith(label, start):
+            return None
+        rows.append(memoryview(content)[start + len(label) : end])
+        start = end + 1
+    return b"\t".join(rows) if start == len(content) else None

@@ -1,12 +1,12 @@
 """Reading a GIFTI run a frame at a time, which nibabel cannot do."""
 
-import binascii
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
 
 import numpy as np
+import pybase64
 from isal import isal_zlib
 from nibabel.nifti1 import data_type_codes
 from numpy.typing import NDArray
@@ -49,7 +49,7 @@ def _decode(array: ElementTree.Element, path: Path, vertices: int) -> NDArray[An
     dtype = native.newbyteorder(">" if array.get("Endian") == "BigEndian" else "<")
     if encoding == "ASCII":
         return np.array(text.split(), dtype=dtype).reshape(vertices)
-    content = binascii.a2b_base64(text)
+    content = pybase64.b64decode(text)
     if encoding == "GZipBase64Binary":
         inflater = isal_zlib.decompressobj()
         content = inflater.decompress(content, vertices * dtype.itemsize + 1)

@@ -11,17 +11,17 @@ from ..atlas.parcels import Parcels
 from ..atlas.volumes import Volume
 from ..connectivity import standardize
 from . import subject_drawing as draw
-from .colors import BLUE, GREY, INK, RED
+from .colors import BLUE, INK, RED
 
 KINDS = ("signal", "coverage", "overlay")
 Floats = NDArray[np.floating]
 
-_LEFT, _RIGHT = 150, draw.WIDTH - 10
-_CENSORED, _ABSENT, _OUTLINE = "#f6d3b8", "#bbbbbb", "#f0e442"
+_LEFT, _RIGHT, _LINE = 150, draw.WIDTH - 10, 11
+_CENSORED, _ABSENT, _OUTLINE = "#f6d3b8", "#bbbbbb", "#ff8c1a"
 _GREYS = draw.ramp(["#000000", "#ffffff"], 15, _CENSORED)
 _DIVERGING = draw.ramp(["#053061", "#2166ac", "#92c5de", "#f7f7f7", "#f4a582", "#b2182b", "#67001f"], 63, _ABSENT)
 _COVERAGE = draw.ramp(["#ffffe5", "#92c5de", BLUE], 20, RED)
-_ANATOMY = draw.ramp(["#000000", "#ffffff"], 64, _OUTLINE)
+_ANATOMY = draw.ramp(["#000000", "#c8c8c8"], 64, _OUTLINE)
 _SLICES = ((0, 0.25), (0, 0.58), (1, 0.45), (2, 0.2), (2, 0.45), (2, 0.75))  # axis, and share of the atlas's extent
 
 
@@ -41,18 +41,16 @@ def signal(
         top = 122
     if not kept.all():
         parts.append(draw.key(_CENSORED, "censored", _RIGHT - 72, 10))
-    carpets = {} if before is None else {"Before denoising": standardize(before)}
-    if after is not None:
-        carpets["After denoising"] = np.full((len(kept), after.shape[1]), np.nan)
-        carpets["After denoising"][kept] = np.nan_to_num(standardize(after))
-    for title, values in carpets.items():
-        order, bands = _by_network(parcels)
-        shades = draw.quantize(
-            np.nan_to_num(values).T[order] if title.startswith("B") else values.T[order], -2.5, 2.5, 15
-        )
-        parts += [draw.text(title, _LEFT, top + 10), draw.raster(shades, _GREYS, _LEFT, top + 22, _RIGHT - _LEFT, 250)]
-        parts += _band_labels(bands, _LEFT, top + 22, 250)
-        top += 282
+    order, bands = _by_network(parcels)
+    for title, values, frames in (("Before denoising", before, slice(None)), ("After denoising", after, kept)):
+        if values is not None:
+            carpet = np.full((len(parcels), len(kept)), np.nan)
+            carpet[:, frames] = np.nan_to_num(standardize(values)).T[order]
+            parts.append(
+                draw.raster(draw.quantize(carpet, -2.5, 2.5, 15), _GREYS, _LEFT, top + 22, _RIGHT - _LEFT, 250)
+            )
+            parts += [draw.text(title, _LEFT, top + 10), *_band_labels(bands, _LEFT, top + 22, 250)]
+            top += 282
     return draw.document(top + 14, [*parts, *_time_axis(len(kept) * tr, top - 10)])
 
 
@@ -141,14 +139,19 @@ def _by_network(parcels: Parcels) -> tuple[NDArray[np.intp], list[tuple[str, flo
 
 
 def _band_labels(bands: Sequence[tuple[str, float, float]], x: float, top: float, height: float) -> list[str]:
-    """Every band gets its name, spread evenly where bands are too thin to hold theirs."""
-    parts = []
-    for number, (name, start, end) in enumerate(bands):
-        parts.append(draw.rectangle(x - 6, top + height * start, 4, height * (end - start), (INK, GREY)[number % 2]))
-        if len(bands) <= height / 11:
-            y = top + height * (number + 0.5) / len(bands)
-            parts.append(draw.line([(x - 22, y), (x - 7, top + height * (start + end) / 2)], width=0.6))
-            parts.append(draw.text(name[:20], x - 25, y, "end", size=10))
+    """A bar and a name for each band. Names move apart where bands are too thin for them."""
+    parts = [
+        draw.rectangle(x - 6, top + height * start, 4, height * (end - start), (INK, "#c3c9d2")[number % 2])
+        for number, (_, start, end) in enumerate(bands)
+    ]
+    if not bands or len(bands) * _LINE > height:
+        return parts
+    middles, steps = height * np.array([start + end for _, start, end in bands]) / 2, _LINE * np.arange(len(bands))
+    slack = middles - steps
+    slack = (np.maximum.accumulate(slack) + np.minimum.accumulate(slack[::-1])[::-1]) / 2
+    places = slack.clip(_LINE / 2, height - steps[-1] - _LINE / 2) + steps
+    for (name, _, _), middle, y in zip(bands, top + middles, top + places, strict=True):
+        parts += [draw.line([(x - 18, y), (x - 7, middle)], width=0.6), draw.text(name[:20], x - 21, y, "end", size=10)]
     return parts
 
 

@@ -1,12 +1,16 @@
 import os
 import shutil
 
+import nibabel as nib
 import numpy as np
 import pytest
 from preprocessed import FSL, matrix_of, snapshot, statuses
 
+from bids_mrgan.derivatives.dataset import read_parcels
 from bids_mrgan.derivatives.names import matrix_path, record_path
+from bids_mrgan.derivatives.records import read_records
 from bids_mrgan.derivatives.stamps import changed_files
+from bids_mrgan.errors import DataError
 
 
 @pytest.fixture
@@ -63,6 +67,13 @@ def test_a_changed_atlas_leaves_nothing_of_the_old_one(done):
     done.image = done.image.rename(done.image.with_name("atlas-Dice_dseg.nii.gz"))
     assert redone(done) == ["sub-1", "sub-2"]
     assert not list(done.out.rglob("sub-*Cubes*"))
+
+
+def test_scans_on_two_versions_of_an_atlas_are_never_mixed(done):
+    nib.Nifti1Image(done.labels[::-1].astype(np.int16), done.affine).to_filename(done.image)
+    assert redone(done, "--participant-label", "1") == ["sub-1"]
+    with pytest.raises(DataError, match="different atlases"):
+        read_parcels(done.out, read_records(done.out))
 
 
 def test_a_scan_that_is_now_excluded_or_fails_loses_its_matrices(done):

@@ -54,7 +54,12 @@ def _process(job: Job, study: Study, threads: int) -> Outcome:
         outcome = failure(job, study, error)
     else:
         outcome = Outcome(_write_results(job, study, runs))
-    record = replace(outcome.record, inputs=stamps, fingerprint=fingerprint(stamps, job.settings(study)))
+    record = replace(
+        outcome.record,
+        atlas_digest=study.atlas.digest,
+        inputs=stamps,
+        fingerprint=fingerprint(stamps, job.settings(study)),
+    )
     write_record(study.out_dir, record)
     return replace(outcome, record=replace(record, inputs={}))
 
