@@ -50,10 +50,6 @@ class Results:
         """The method whose matrices the user is most likely to take."""
         return next(iter(self.study.methods or self.study.compared), "raw")
 
-    @property
-    def reference_site(self) -> str | None:
-        return self.models[self.main_method].reference_site if self.models else None
-
     @cached_property
     def networks(self) -> Networks:
         return networks_of(self.study.parcels)
@@ -67,7 +63,7 @@ class Results:
         return trajectories(
             self.table,
             {method: summary.network_means for method, summary in self.summaries.items()},
-            reference_site=self.reference_site,
+            reference_site=self.study.reference_site,
             splits=self.study.traits[list(self.study.split_by)],
             adjust_motion=self.study.settings.adjust_motion,
         )
@@ -109,6 +105,8 @@ class Results:
         measures = {method: dict(verdict.measures) for method, verdict in self.verdicts.items()}
         for own in measures.values():
             before = measures["raw"]["site_effect"]
-            own["site_effect_left"] = own["site_effect"] / before if before > 0 else np.nan
+            own["site_effect_left"] = (
+                own["site_effect"] / before if before > measures["raw"]["site_effect_chance"] else np.nan
+            )
             own["held_out_scans"] = float(self.table["held_out"].sum())
         return measures | {"raw": measures.get("raw", {}) | self.qcfc}

@@ -5,6 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import date
 from functools import cached_property
+from itertools import product
+
+import numpy as np
 
 from ..errors import DataError
 from .cells import counted, label_key, some, to_number
@@ -19,7 +22,7 @@ _UNIT_WORDS = {
     "years": "y|yrs?|years?",
 }
 _UNIT = "|".join(_UNIT_WORDS.values())
-_AGE = rf"(?:scan ?|interview ?)?age(?: ?at ?scan| ?scan)?(?: ?(?:in ?)?(?:{_UNIT}))?"
+_AGE = rf"(?:scan ?)?age(?: ?at ?scan| ?scan)?(?: ?(?:in ?)?(?:{_UNIT}))?"
 _VISIT = r"(?:session|ses|visit|wave|timepoint|tp|t|v)"
 _BIDS_CAP, _INFANT_CAP, _OLDEST, _ADULT = 89, 10, 120, 18
 _SAME_VISIT = 31 / 365.25  # the runs of one session may be spread over days
@@ -65,16 +68,31 @@ class AgeColumns:
 
     @cached_property
     def plain(self) -> str | None:
-        """The column that is not tied to one visit. Of several, `age`, or else the one with the finest unit."""
-        table, named = self.sheet.table, self.rules.settings.age_column
-        if named:
-            return table.find(named)
-        order = [*UNITS_PER_YEAR, None]
+        """The column that is not tied to one visit. Of several that agree, the fullest and then the finest."""
+        table, settings = self.sheet.table, self.rules.settings
+        if settings.age_column:
+            return table.find(settings.age_column)
         found = [column for column in table.columns if re.fullmatch(_AGE, _words(column))]
-        flag = self.rules.settings.age_unit
-        return table.find("age") or min(
-            found, key=lambda c: (unit_in(c) != flag, order.index(unit_in(c))), default=None
-        )
+        if settings.age_unit:
+            found = (
+                [c for c in found if unit_in(c) == settings.age_unit] or [c for c in found if not unit_in(c)] or found
+            )
+        order = [*UNITS_PER_YEAR, None]
+        found.sort(key=lambda column: (self._numbers(column).count(None), order.index(unit_in(column))))
+        for other in found[1:]:
+            if not self._agree(found[0], other):
+                raise DataError(
+                    f"{table.path} has two ages that disagree, in {found[0]} and {other}. "
+                    "Name the column that holds the whole age with --age-column."
+                )
+        return next(iter(found), None)
+
+    def _agree(self, first: str, second: str) -> bool:
+        """Whether two columns are the same age but for rounding. One whose name has no unit may be in any."""
+        pairs = np.array([self._numbers(first), self._numbers(second)], dtype=float).T
+        pairs = pairs[np.isfinite(pairs).all(1)]
+        scales = ([UNITS_PER_YEAR[unit]] if unit else UNITS_PER_YEAR.values() for unit in map(unit_in, (first, second)))
+        return any(np.allclose(*(pairs / own).T, rtol=0.02, atol=1.05 / min(own)) for own in product(*scales))
 
     @cached_property
     def by_visit(self) -> dict[str, str]:
@@ -124,12 +142,15 @@ class AgeColumns:
 
     def _converted(self, column: str) -> list[float | None]:
         if column not in self._years:
-            values = [self._number(column, row) for row in range(len(self.sheet.table.lines))]
+            values = self._numbers(column)
             self.units[column] = self._unit(column)
             self._check_range(column, max((value for value in values if value is not None), default=0))
             scale = UNITS_PER_YEAR[self.units[column][0]]
             self._years[column] = [None if value is None else value / scale for value in values]
         return self._years[column]
+
+    def _numbers(self, column: str) -> list[float | None]:
+        return [self._number(column, row) for row in range(len(self.sheet.table.lines))]
 
     def _number(self, column: str, row: int) -> float | None:
         text = self.sheet.cell(column, row)

@@ -124,7 +124,7 @@ def apply_stored_model(
         for path in (stale, sidecar_path(stale)):
             path.unlink(missing_ok=True)
     refuse_unknown_sites(model, table["site"])
-    check_scans(model, table, parcels, notes)
+    check_scans(model, table, roster.traits[roster.used], parcels, notes)
     stamps = stamp_files(Path(), map(str, table["matrix"]), {})
     table = table.assign(digest=[stamp["content"] for stamp in stamps.values()])
     application = Application(model, model_dir, table, roster.traits[roster.used], parcels)

@@ -42,10 +42,17 @@ class Coding:
         columns = {"age": ages} | {name: _numbers(traits[name]) for name in self.numeric}
         for name, levels in self.levels.items():
             known = {name_key(value): level for value, level in levels.items()}
-            values = traits[name].fillna(UNKNOWN) if name in traits else [UNKNOWN] * len(ages)
-            coded = [known.get(name_key(value), self.baselines.get(name, value)) for value in values]
+            coded = [known.get(name_key(value), self.baselines.get(name, value)) for value in _texts(traits, name)]
             columns[name] = pd.Series(coded, index=ages.index)
         return pd.DataFrame(columns).reset_index(drop=True)
+
+    def new_values(self, name: str, traits: pd.DataFrame) -> list[str]:
+        known = set(map(name_key, self.levels[name]))
+        return sorted({value for value in _texts(traits, name) if name_key(value) not in known})
+
+
+def _texts(traits: pd.DataFrame, name: str) -> list[str]:
+    return traits[name].fillna(UNKNOWN).tolist() if name in traits else [UNKNOWN] * len(traits)
 
 
 def _numbers(values: pd.Series) -> pd.Series:
@@ -81,7 +88,7 @@ def named_coding(
 
 
 def add_where_separable(
-    coding: Coding, table: pd.DataFrame, traits: pd.DataFrame, names: Sequence[str], reference: str, notes: Notes
+    coding: Coding, table: pd.DataFrame, traits: pd.DataFrame, names: Sequence[str], reference: str | None, notes: Notes
 ) -> Coding:
     """Protect each of `names` as far as it varies within sites, among these fitted scans, and say what is not."""
     for name in names:

@@ -8,26 +8,32 @@ import pandas as pd
 from ..errors import DataError
 from ..harmonize.design import MIN_SITE_SCANS, check_design
 from ..harmonize.folds import subject_folds
+from .settings import Training
 
-MAX_HELD_OUT = 1000
 _DRAWS = 10
 
 
+def holdout_folds(scans: int, parcels: int) -> int:
+    """A third is held out, up to about 1,000 scans of 400 parcels: they are judged in memory."""
+    most = np.clip(1000 * (400 / parcels) ** 2, 100, 1000)
+    return max(3, math.ceil(scans / most))
+
+
 def choose_holdout(
-    table: pd.DataFrame, covariates: pd.DataFrame, eligible: np.ndarray, reference: str, seed: int
+    table: pd.DataFrame, covariates: pd.DataFrame, eligible: np.ndarray, training: Training, folds: int
 ) -> np.ndarray:
-    """About a third of each site's subjects, or about `MAX_HELD_OUT` scans of a large study.
+    """One in `folds` of each site's subjects.
 
     Someone is held out only if all their scans are `eligible`. If no draw leaves a study that can be fitted, no one is.
     """
-    rng, folds = np.random.default_rng(seed), max(3, math.ceil(len(table) / MAX_HELD_OUT))
+    rng = np.random.default_rng(training.random_seed)
     for _ in range(_DRAWS):
         held = subject_folds(table["site"], table["subject"], folds, rng) == 0
         held = _without_people(held, ~eligible, table)
         held = _without_people(held, _needed(table, covariates, table["fit"].to_numpy() & ~held), table)
         taught = table["fit"].to_numpy() & ~held
         try:
-            check_design(table["site"][taught], covariates[taught], reference)
+            check_design(table["site"][taught], covariates[taught], training.reference_site)
         except DataError:
             continue
         return held

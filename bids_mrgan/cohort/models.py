@@ -48,6 +48,8 @@ def coding_of(model: Harmonizer) -> Coding:
 
 
 def protected_by(model: Harmonizer) -> list[str]:
+    if model.get_params().get("preset") == "paper":
+        return []
     design = model.design_
     return [*(["age"] if design.knots else []), *design.scales, *design.levels]
 
@@ -73,7 +75,7 @@ def record_scans(model: Harmonizer, table: pd.DataFrame, parcels: Parcels) -> No
     }
 
 
-def check_scans(model: Harmonizer, table: pd.DataFrame, parcels: Parcels, notes: Notes) -> None:
+def check_scans(model: Harmonizer, table: pd.DataFrame, traits: pd.DataFrame, parcels: Parcels, notes: Notes) -> None:
     """Refuse another atlas, or scans that were processed unlike those from which their site's effect was learnt."""
     model.require(atlas=parcels.label, parcel_names=list(parcels.names))
     if model.parcels_ != len(parcels):
@@ -89,6 +91,10 @@ def check_scans(model: Harmonizer, table: pd.DataFrame, parcels: Parcels, notes:
                 "Run the participant level with the model's denoising settings, or fit a new model."
             )
     _note_ages(model, table, notes)
+    coding = coding_of(model)
+    for name, baseline in coding.baselines.items() if model.reads_covariates else ():
+        if new := coding.new_values(name, traits):
+            notes.warn(f"The model has not seen {name} = {some(new)}, and treats those scans as {baseline}.")
 
 
 def _differences(known: dict[str, Any], given: dict[str, Any]) -> list[str]:

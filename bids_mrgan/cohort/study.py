@@ -18,7 +18,7 @@ from .covariates import Coding, add_where_separable, is_numeric, named_coding
 from .datasets import Dataset, main_dataset, read_pool
 from .demographics import SEX, trait_name
 from .gather import gather
-from .holdout import choose_holdout
+from .holdout import choose_holdout, holdout_folds
 from .models import check_scans, person_keys, refuse_unknown_sites, unknown_sites
 from .notes import Notes
 from .roster import Roster, Wanted, read_roster
@@ -34,11 +34,13 @@ class Study:
 
     The table's `fit` marks the scans to learn from, `held_out` those that judge the methods, and `digest` stands
     for the raw matrix. `methods` have their matrices written, and `compared` adds ComBat for the report.
-    `new_sites` are those that a stored model lacks.
+    `new_sites` are those that a stored model lacks. `training` is for new fits, and names another reference than
+    `reference_site` only if that is a stored model's and has no scans here.
     """
 
     settings: GroupSettings
     training: Training
+    reference_site: str
     datasets: list[Dataset]
     parcels: Parcels
     roster: Roster
@@ -68,22 +70,16 @@ def assemble(
     methods = _methods(table, settings, model, notes)
     reference = _reference(table, settings, model)
     if model:
-        check_scans(model, table, found.parcels, notes)
-    coding = named_coding(traits, _named(settings), roster.coded, table["fit"].to_numpy(), notes)
-    fit, own = table["fit"].to_numpy(), _own_reference(table, reference)
-    comparable = _can_fit(
-        table[fit], coding.covariates(table["age"], traits)[fit], own, bool(methods and not model), notes
-    )
-    if comparable:
-        coding = add_where_separable(coding, table[fit], traits[fit], _unnamed(settings, traits), own, notes)
-    covariates = coding.covariates(table["age"], traits)
-    table["held_out"] = comparable and choose_holdout(
-        table, covariates, _unseen(table, model), own, settings.training.random_seed
-    )
+        check_scans(model, table, traits, found.parcels, notes)
+    training = replace(settings.training, reference_site=_own_reference(table, reference))
+    coding, comparable = _protect(table, traits, roster.coded, replace(settings, training=training), notes)
+    covariates, folds = coding.covariates(table["age"], traits), holdout_folds(len(table), len(found.parcels))
+    table["held_out"] = comparable and choose_holdout(table, covariates, _unseen(table, model), training, folds)
     table["digest"] = digests(table["matrix"].tolist())
     return Study(
         settings=settings,
-        training=replace(settings.training, reference_site=own),
+        training=training,
+        reference_site=reference,
         datasets=datasets,
         parcels=found.parcels,
         roster=roster,
@@ -181,6 +177,8 @@ def _methods(table: pd.DataFrame, settings: GroupSettings, model: Harmonizer | N
     if table["site"].nunique() == 1:
         notes.inform(f"There is one site, {table['site'][0]}, so there is nothing to harmonize.")
         return ()
+    if "mrgan" in settings.methods and settings.training.preset == "paper":
+        notes.warn("MR-GAN's paper preset sees no covariates, so it may remove development along with the site effect.")
     return tuple(method for method in METHODS if method in settings.methods)
 
 
@@ -198,17 +196,22 @@ def _own_reference(table: pd.DataFrame, reference: str) -> str:
     return reference if reference in set(table["site"]) else choose_reference(table["site"].to_numpy(str), None)
 
 
-def _can_fit(table: pd.DataFrame, covariates: pd.DataFrame, reference: str, required: bool, notes: Notes) -> bool:
+def _protect(
+    table: pd.DataFrame, traits: pd.DataFrame, coded: set[str], settings: GroupSettings, notes: Notes
+) -> tuple[Coding, bool]:
+    """The covariates, and whether a model can be fitted with them. That it cannot is an error if one was asked for."""
+    fit, reference = table["fit"].to_numpy(), settings.training.reference_site
+    coding = named_coding(traits, _named(settings), coded, fit, notes)
     if table["site"].nunique() < 2:
-        return False
+        return coding, False
     try:
-        check_design(table["site"], covariates, reference)
+        check_design(table["site"][fit], coding.covariates(table["age"], traits)[fit], reference)
     except DataError as error:
-        if required:
+        if settings.methods and not settings.model:
             raise
         notes.warn(f"The report cannot compare with ComBat. {error}")
-        return False
-    return True
+        return coding, False
+    return add_where_separable(coding, table[fit], traits[fit], _unnamed(settings, traits), reference, notes), True
 
 
 def _unseen(table: pd.DataFrame, model: Harmonizer | None) -> np.ndarray:

@@ -101,6 +101,7 @@ MONTHS = {"age": {"Units": "months"}}
             "participants.tsv": "participant_id|session_id|age\nsub-01|ses-17mo|17\nsub-01|ses-23mo|23",
             "participants.json": MONTHS,
         },
+        {"participants.tsv": "participant_id|session|age|age_months\n01\u200b|17mo|1|17\n01|23mo|1|23\0"},
         {"participants.csv": "Subject;Visit;Age (Months)\r\n1;17MO;17,0\r\n;;\r\n1;23mo;23,0\r\n"},
         {"participants.tsv": "participant_id|age_months_ses-17mo|age_months_ses-23mo\n01|17|23"},
         {"participants.tsv": f"participant_id|session|age_days\n01|17mo|{17 * 30.4375}\n01|23mo|{23 * 30.4375}"},
@@ -134,6 +135,7 @@ def test_p04_without_a_unit_years_are_stated_or_demanded(tmp_path):
     [
         ({"participants.tsv": "participant_id|age\nsub-01|1.5"}, "repeat visits .* single age"),
         ({"participants.tsv": "participant_id|age\nsub-01|1.5\nsub-01|2"}, "two ages: 1.5 on line 2 and 2 on line 3"),
+        ({"participants.tsv": "participant_id|age_years|age_months\nsub-01|4|3"}, "disagree.*--age-column"),
         ({"participants.tsv": "participant_id|age\nsub-01|-999"}, "line 2: age is '-999'"),
         ({"participants.tsv": "participant_id|age\nsub-01|6 months"}, "line 2: age is '6 months'"),
         ({"participants.tsv": "participant_id|age_days\nsub-01|1,234"}, "'1,234'"),

@@ -91,3 +91,8 @@ def test_a_model_saved_from_python_is_applied_with_a_warning(study, tmp_path):
     assert study.matrix(scans.scan.iloc[-1], "combat") == pytest.approx(
         model.transform(raw, scans.site, scans)[-1], abs=1e-6
     )
+
+
+def test_a_covariate_that_the_model_needs_is_not_guessed_in_silence(study, model):
+    study.change_table(lambda table: table.drop(columns="sex"))
+    assert "has not seen sex = unknown" in study.participant("--model", model, "--participant-label", "015")

@@ -1,4 +1,6 @@
 import shutil
+import subprocess
+import sys
 
 import pytest
 
@@ -83,3 +85,11 @@ def test_an_interrupted_run_leaves_nothing_outdated_and_resumes(study, monkeypat
     text = study.group("--reference-site", "Birch")
     assert f"Harmonizing {len(study.harmonized()) - written} scans" in text
     assert (study.matrix(SCAN, "combat") == study.matrix(SCAN)).all()
+
+
+def test_a_second_job_in_the_same_folder_is_refused(study):
+    hold = "import fcntl, sys; fcntl.lockf(file := open(sys.argv[1], 'a'), fcntl.LOCK_EX); print(flush=True); sys.stdin.read()"
+    command = [sys.executable, "-c", hold, study.out / "logs" / ".group.lock"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as other:
+        other.stdout.readline()
+        assert "Another group job" in study.group(code=75)

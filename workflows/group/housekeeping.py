@@ -1,12 +1,13 @@
 """Making sure that nothing outdated stays in the output folder, looking current."""
 
+import fcntl
 import json
 import logging
 import os
 import shutil
 import uuid
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from bids_mrgan.analysis.tables import TABLES
@@ -14,12 +15,26 @@ from bids_mrgan.atomic import write_json
 from bids_mrgan.cohort.apply import Application
 from bids_mrgan.cohort.settings import METHODS
 from bids_mrgan.derivatives.names import sidecar_path
+from bids_mrgan.errors import TemporaryError
 from bids_mrgan.harmonize.loading import load_model
 
 from .fitting import is_current, provenance
 from .job import Job
 
 LOGGER = logging.getLogger(__name__)
+
+
+@contextmanager
+def only_writer(out_dir: Path) -> Iterator[None]:
+    """Two group jobs in one folder would each remove the other's results as outdated."""
+    with (out_dir / "logs" / ".group.lock").open("a") as file:
+        try:
+            fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except (BlockingIOError, PermissionError) as error:
+            raise TemporaryError(f"Another group job is writing to {out_dir}. Wait for it, or stop it.") from error
+        except OSError:
+            LOGGER.debug("This file system has no locks.")
+        yield
 
 
 def clear_outdated(job: Job) -> None:

@@ -20,7 +20,7 @@ from ..graph import add_step, run_graph
 from ..resources import Resources, limit_threads
 from . import steps
 from .fitting import assist, copy_model, fit_method, is_judged
-from .housekeeping import clear_outdated, clear_results, link_pooled
+from .housekeeping import clear_outdated, clear_results, link_pooled, only_writer
 from .job import Checksums, Job, remove_older, work_folder
 
 LOGGER = logging.getLogger(__name__)
@@ -33,30 +33,23 @@ def run_group(args: argparse.Namespace, resources: Resources, start: Callable[[]
     checksums = Checksums(work)
     study = assemble(args.bids_dir, args.out_dir, settings, checksums)
     job = Job(study, args.out_dir, work, model_id(settings.model) if settings.model else None)
+    if "mrgan" in study.methods and settings.device != "auto":
+        from bids_mrgan.nn.device import resolve_device
+
+        resolve_device(settings.device)  # refused now, before any earlier result is removed
     if args.dry_run:
         _describe(study)
         return 0
-    found = steps.published(job)
     if not is_writer():
-        if found is None:
+        if steps.published(job) is None:
             assist(job, judged=is_judged(job))
         return 0
     start()
     _describe(study)
-    checksums.save()
-    _prepare(job)
-    if found is None:
-        clear_results(job.out_dir)
-        write_scans(job.out_dir / "group", study.roster.table, study)
-    clear_outdated(job)
-    if found is None:
-        found = run_graph(init_group_wf(job), resources)["publish"]
-    else:
-        LOGGER.info("The models, tables and report are up to date.")
-        for method in study.methods:
-            steps.harmonize(job, method, summarized=False)
-    job.stack.path.unlink(missing_ok=True)
-    _refresh_subject_reports(job, resources)
+    with only_writer(job.out_dir):
+        checksums.save()
+        found = _update(job, resources)
+        _refresh_subject_reports(job, resources)
     for text in found:
         LOGGER.warning(text)
     print(f"Report: {job.out_dir / 'group.html'}")
@@ -66,6 +59,24 @@ def run_group(args: argparse.Namespace, resources: Resources, start: Callable[[]
             f"input: {some(study.spoilt)}. Run the participant level again, then the group level."
         )
     return 0
+
+
+def _update(job: Job, resources: Resources) -> list[str]:
+    """Remove what is outdated, then make what is missing. Returns what should worry the reader."""
+    _prepare(job)
+    found = steps.published(job)
+    if found is None:
+        clear_results(job.out_dir)
+        write_scans(job.out_dir / "group", job.study.roster.table, job.study)
+    clear_outdated(job)
+    if found is None:
+        found = run_graph(init_group_wf(job), resources)["publish"]
+    else:
+        LOGGER.info("The models, tables and report are up to date.")
+        for method in job.study.methods:
+            steps.harmonize(job, method, summarized=False)
+    job.stack.path.unlink(missing_ok=True)
+    return found
 
 
 def _prepare(job: Job) -> None:
@@ -107,7 +118,7 @@ def _describe(study: Study) -> None:
         LOGGER.info("  %s: %s, %.3g to %.3g years", site, counted(len(ages), "scan"), ages.min(), ages.max())
     if study.methods and not study.settings.model:
         protected = ", ".join(["age", *study.coding.names])
-        LOGGER.info("Reference site: %s. Protected: %s.", study.training.reference_site, protected)
+        LOGGER.info("Reference site: %s. Covariates: %s.", study.training.reference_site, protected)
     for text in study.notes.facts:
         LOGGER.info(text)
     for text in study.notes.warnings:

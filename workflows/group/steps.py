@@ -3,6 +3,7 @@
 import json
 import logging
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -75,7 +76,7 @@ def judge_method(job: Job, method: str, **_earlier: object) -> Path | None:
             scans = chunks(job.matrices(), f"Judging {METHOD_LABELS[method]}", rows)
             after = _edges(_application(job, method, holdout=True).transform(scans))
         table, covariates = study.table.iloc[rows], study.covariates.iloc[rows]
-        return judge(before, after, table, covariates, networks_of(study.parcels), study.training.reference_site)
+        return judge(before, after, table, covariates, networks_of(study.parcels), study.reference_site)
 
     return keep(job.result_path(f"{method}-verdict", method == "raw" or model_id(job.model_dir(method, True))), make)
 
@@ -113,7 +114,7 @@ def results_key(job: Job) -> str:
     study, roster = job.study, job.study.roster
     models = [is_current(job, method) and model_id(job.model_dir(method)) for method in study.methods]
     scans = roster.table.drop(columns=["root", "target", "matrix"]).to_json(), roster.traits.to_json()
-    return digest(job.study_key, models, scans, repr(study.settings), vars(study.notes))
+    return digest(job.study_key, models, scans, repr(replace(study.settings, device="auto")), vars(study.notes))
 
 
 def published(job: Job) -> list[str] | None:

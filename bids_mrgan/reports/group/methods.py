@@ -152,7 +152,7 @@ def _model_text(results: Results, method: str) -> str:
     if method == "mrgan":
         epochs = model.settings.get("epochs")
         text += f" (random seed {model.settings['random_state']}{f', {epochs} epochs' if epochs else ''})"
-    if model.protected and not paper:
+    if model.protected:
         text += f", protecting {_joined(model.protected)}"
     if results.study.settings.model:
         text += ", using a previously fitted model"
