@@ -1,6 +1,8 @@
 """The group level's TSV files: the numbers behind every figure."""
 
+import json
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -65,7 +67,7 @@ def _write(folder: Path, name: str, frame: pl.DataFrame, study: Study) -> Path:
         "ReferenceSite": study.reference_site if study.compared else None,
         "Covariates": ["age", *study.coding.names],
         "RemovedWithSite": study.coding.removed_with_site,
-        "AdjustedForMotion": study.settings.adjust_motion,
+        "Settings": json.loads(json.dumps(asdict(study.settings), default=str)),
         "SoftwareVersion": __version__,
     }
     # A spreadsheet would run a cell that starts like a formula.

@@ -1,6 +1,7 @@
 """Taking scans out of the study, each with its reason."""
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,6 +16,9 @@ from .notes import Notes
 from .roster import Roster
 from .settings import Selection
 from .sheets import SESSION_COLUMNS, SUBJECT_COLUMNS
+
+# Not the head radius, motion filter or dummy frames, which may rightly follow age or protocol.
+_ONE_FOR_A_SITE = ("strategy", "fd_thresh", "lower_bpf", "upper_bpf")
 
 
 def select(roster: Roster, selection: Selection, notes: Notes) -> None:
@@ -35,6 +39,26 @@ def select(roster: Roster, selection: Selection, notes: Notes) -> None:
         table["poor_quality"] |= moved & roster.used
         roster.drop(moved, f"Its mean FD is over --max-mean-fd, {selection.max_mean_fd:g} mm.")
         drop_unknown(roster, table["mean_fd"], "mean FD to hold against --max-mean-fd", notes)
+
+
+def drop_odd_denoising(roster: Roster, sites: Collection[str], notes: Notes) -> None:
+    """Within a site, a scan that was denoised unlike the rest is left over from another run of the participant level."""
+    table = roster.table[roster.used & roster.table["site"].isin(sites)]
+    reasons = pd.Series(None, index=roster.table.index, dtype=object)
+    for _, settings in table.groupby(["dataset", "site", "task"])["processing"]:
+        kinds = {row: tuple(own.get(name) for name in _ONE_FOR_A_SITE) for row, own in settings.items()}
+        usual = Counter(kinds.values()).most_common(1)[0][0]
+        for row, kind in kinds.items():
+            if odd := [
+                f"{name} is {a}, not {b}" for name, a, b in zip(_ONE_FOR_A_SITE, kind, usual, strict=True) if a != b
+            ]:
+                reasons.at[row] = f"It was denoised unlike most scans of its site: {'; '.join(odd)}."
+    if len(scans := roster.table["scan"][reasons.notna()]):
+        roster.drop(reasons.notna(), reasons)
+        notes.warn(
+            f"Left out for being denoised unlike the rest of their site: {counted(len(scans), 'scan')} "
+            f"({some(scans, 3)}). Run the participant level on everyone with the same settings."
+        )
 
 
 def require_motion(roster: Roster, flag: str) -> None:

@@ -1,3 +1,4 @@
+import json
 import shutil
 import subprocess
 import sys
@@ -5,7 +6,7 @@ import sys
 import pytest
 
 from bids_mrgan.cohort.apply import Application
-from bids_mrgan.derivatives.names import matrix_path
+from bids_mrgan.derivatives.names import matrix_path, record_path
 
 SCAN = "sub-015_ses-1_task-rest"
 
@@ -88,8 +89,18 @@ def test_an_interrupted_run_leaves_nothing_outdated_and_resumes(study, monkeypat
 
 
 def test_a_second_job_in_the_same_folder_is_refused(study):
-    hold = "import fcntl, sys; fcntl.lockf(file := open(sys.argv[1], 'a'), fcntl.LOCK_EX); print(flush=True); sys.stdin.read()"
+    hold = "import fcntl, sys; fcntl.lockf(f := open(sys.argv[1], 'a'), fcntl.LOCK_EX); print(flush=True); input()"
     command = [sys.executable, "-c", hold, study.out / "logs" / ".group.lock"]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as other:
         other.stdout.readline()
         assert "Another group job" in study.group(code=75)
+        other.communicate(b"\n")
+
+
+def test_a_scan_denoised_unlike_its_site_is_not_mixed_in(study):
+    path = record_path(study.out, SCAN)
+    record = json.loads(path.read_text())
+    path.write_text(json.dumps(record | {"denoising": record["denoising"] | {"strategy": "24P"}}))
+    assert SCAN in study.group()
+    row = study.table("scans").set_index("scan").loc[SCAN]
+    assert row.status == "excluded" and "strategy is 24P, not input" in row.reason
