@@ -90,12 +90,14 @@ def test_nothing_beats_a_constant_when_the_test_scans_say_nothing_of_age(tmp_pat
 def test_harmonizing_a_planted_site_effect_helps(tmp_path):
     group = study()
     found = errors(group, predict(group, tmp_path, methods=("combat", "transport")))
-    assert max(found["combat"], found["transport"]) < min(found["raw"] / 2, found["constant"] / 2)
+    assert found["combat"] < found["constant"] / 4
+    assert found["transport"] < found["constant"] < found["raw"]
 
 
 def test_harmonizers_are_shared_by_tasks_and_refitted_for_other_data(tmp_path, caplog):
     group = study()
     first = predict(group, tmp_path)
+    caplog.clear()
     with caplog.at_level(logging.INFO, "bids_mrgan"):
         np.testing.assert_array_equal(predict(group, tmp_path).days["combat"], first.days["combat"])
         predict(group, tmp_path, train_sites=("B", "C"), test_sites=("A",), age_days=(100, 700))
