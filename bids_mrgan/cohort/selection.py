@@ -42,7 +42,7 @@ def select(roster: Roster, selection: Selection, notes: Notes) -> None:
 
 
 def drop_odd_denoising(roster: Roster, sites: Collection[str], notes: Notes) -> None:
-    """Within a site, a scan that was denoised unlike the rest is left over from another run of the participant level."""
+    """A scan that was denoised unlike the rest of its site is left over from another participant-level run."""
     table = roster.table[roster.used & roster.table["site"].isin(sites)]
     reasons = pd.Series(None, index=roster.table.index, dtype=object)
     for _, settings in table.groupby(["dataset", "site", "task"])["processing"]:
