@@ -3,8 +3,10 @@
 import importlib.util
 import logging
 import os
+import subprocess
 import sys
 import types
+from pathlib import Path
 
 import pytest
 import torch
@@ -123,6 +125,15 @@ def test_second_derivative_is_refused(backend):
     (slope,) = torch.autograd.grad(out.square().sum(), vz, create_graph=True)
     with pytest.raises(RuntimeError, match="once_differentiable"):
         slope.sum().backward()
+
+
+def test_triton_kernels_compile_for_a_gpu(tmp_path):
+    """The interpreter runs plain Python that the compiler may refuse."""
+    need("triton")
+    command = [sys.executable, Path(__file__).with_name("compile_for_gpu.py"), "80", "384", "bfloat16"]
+    environment = os.environ | {"TRITON_INTERPRET": "0", "TRITON_CACHE_DIR": str(tmp_path)}
+    compiled = subprocess.check_output(command, env=environment, text=True).split()
+    assert set(compiled) == {"convolve", "scan", "gate", "gate_backward", "scan_backward", "convolve_backward"}
 
 
 @pytest.mark.parametrize("threads", [2, 5])

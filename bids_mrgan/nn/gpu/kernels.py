@@ -15,6 +15,8 @@ N = tl.constexpr(reference.STATES)
 TAPS = tl.constexpr(reference.TAPS)
 LOG2_E = tl.constexpr(1.4426950408889634)
 
+_kernel = triton.jit(do_not_specialize=["L"])  # one compilation serves any number of tokens
+
 
 @triton.jit
 def _read(pointer, mask):
@@ -48,7 +50,7 @@ def _tile(L, TOKENS: tl.constexpr, CHANNELS: tl.constexpr):
     return t, tl.program_id(0).to(tl.int64) * L + t, e, tl.num_programs(0).to(tl.int64) * L
 
 
-@triton.jit
+@_kernel
 def convolve(vz, conv, conv_bias, u, slope, L, E: tl.constexpr, TOKENS: tl.constexpr, CHANNELS: tl.constexpr):
     """u = SiLU(conv(v)), and the slope of that SiLU unless `slope` is None."""
     t, row, e, rows = _tile(L, TOKENS, CHANNELS)
@@ -65,7 +67,7 @@ def convolve(vz, conv, conv_bias, u, slope, L, E: tl.constexpr, TOKENS: tl.const
             tl.store(slope + at, _silu_slope(x, gate), (t < L) & (e < E))
 
 
-@triton.jit
+@_kernel
 def gate(vz, y, out, L, E: tl.constexpr, TOKENS: tl.constexpr, CHANNELS: tl.constexpr):
     t, row, e, rows = _tile(L, TOKENS, CHANNELS)
     inside = (t < L) & (e < E)
@@ -74,7 +76,7 @@ def gate(vz, y, out, L, E: tl.constexpr, TOKENS: tl.constexpr, CHANNELS: tl.cons
     tl.store(out + row * E + e, mean * z * _sigmoid(z), inside)
 
 
-@triton.jit
+@_kernel
 def gate_backward(vz, y, d_out, d_y, d_vz, L, E: tl.constexpr, TOKENS: tl.constexpr, CHANNELS: tl.constexpr):
     t, row, e, rows = _tile(L, TOKENS, CHANNELS)
     inside = (t < L) & (e < E)
@@ -86,7 +88,7 @@ def gate_backward(vz, y, d_out, d_y, d_vz, L, E: tl.constexpr, TOKENS: tl.conste
     tl.store(d_vz + row * 2 * E + E + e, half * total * _silu_slope(z, opening), inside)
 
 
-@triton.jit
+@_kernel
 def convolve_backward(
     vz, conv, slope, d_u, d_vz, d_conv, L, E: tl.constexpr, TOKENS: tl.constexpr, CHANNELS: tl.constexpr
 ):
@@ -122,7 +124,7 @@ def _token(position, L):
     return tl.where(tl.program_id(2) == 0, position, L - 1 - position)
 
 
-@triton.jit
+@_kernel
 def scan(
     u,
     delta,
@@ -165,7 +167,7 @@ def scan(
         chunk += 1
 
 
-@triton.jit
+@_kernel
 def scan_backward(
     u,
     delta,

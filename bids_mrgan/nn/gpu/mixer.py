@@ -12,7 +12,7 @@ from . import kernels
 CHUNK = 8  # tokens between stored states
 TILE = {"TOKENS": 16, "CHANNELS": 128, "num_warps": 4}
 SCAN = {"CHANNELS": 16, "num_warps": 1}
-SCAN_BACKWARD = {"CHANNELS": 16, "num_warps": 1}
+SCAN_BACKWARD = {"CHANNELS": 8, "num_warps": 1}  # with more, a chunk no longer fits in registers
 
 
 def mix(vz: Tensor, weights: Weights) -> Tensor:
