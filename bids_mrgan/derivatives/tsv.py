@@ -1,7 +1,11 @@
-"""Series and matrices as TSV files, each with a JSON sidecar."""
+"""Series and matrices as TSV files, each with a JSON sidecar.
+
+Their numbers pass through polars as one long column, which is far quicker than hundreds of short ones.
+"""
 
 import io
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -17,12 +21,13 @@ _REDO = "Delete it and run the level that wrote it again."
 
 def write_matrix(path: Path, matrix: NDArray[np.floating], names: Sequence[str], sidecar: Mapping[str, object]) -> None:
     """Write a (parcels, parcels) matrix under a first column `Node`. It reads back exactly as float32."""
-    write_frame(path, _frame(matrix, names).insert_column(0, pl.Series("Node", names)), sidecar)
+    rows = (name.encode() + b"\t" + row for name, row in zip(names, _rows(matrix), strict=True))
+    _write(path, _lines(["Node", *names], rows), sidecar)
 
 
 def write_series(path: Path, series: NDArray[np.floating], names: Sequence[str], sidecar: Mapping[str, object]) -> None:
     """Write (frames, parcels) under a header of parcel names."""
-    write_frame(path, _frame(series, names), sidecar)
+    _write(path, _lines(names, _rows(series)), sidecar)
 
 
 def write_coverage(
@@ -32,13 +37,10 @@ def write_coverage(
 
 
 def write_frame(path: Path, frame: pl.DataFrame, sidecar: Mapping[str, object]) -> None:
-    """Write any table, with `n/a` for null. The table appears last, so it never stands beside an older sidecar."""
+    """Write any table, with `n/a` for null."""
     content = io.BytesIO()
     frame.write_csv(content, separator="\t", null_value="n/a")
-    with atomic(path) as draft:
-        draft.write_bytes(content.getbuffer())
-        path.unlink(missing_ok=True)
-        write_json(sidecar_path(path), dict(sidecar))
+    _write(path, content.getvalue(), sidecar)
 
 
 def read_matrix(path: Path, names: Sequence[str]) -> NDArray[np.float32]:
@@ -51,7 +53,6 @@ def read_matrix(path: Path, names: Sequence[str]) -> NDArray[np.float32]:
     cells = _cells(content, len(header), names) if content.startswith(header) else None
     if cells is None:
         raise DataError(f"{path} is cut short, or its parcels are not the {len(names)} of the atlas. {_REDO}")
-    # As one long column, which polars parses twice as fast as hundreds of short ones.
     try:
         column = pl.read_csv(cells, has_header=False, eol_char="\t", schema={"z": pl.Float32}, null_values="n/a")
         return column.to_numpy(writable=True).reshape(len(names), len(names))
@@ -59,9 +60,26 @@ def read_matrix(path: Path, names: Sequence[str]) -> NDArray[np.float32]:
         raise DataError(f"{path} does not hold a number or n/a in each cell. {_REDO}") from error
 
 
-def _frame(values: NDArray[np.floating], names: Sequence[str]) -> pl.DataFrame:
-    columns = np.asfortranarray(values, dtype=np.float32)
-    return pl.DataFrame(columns, schema=list(names), orient="row", nan_to_null=True)
+def _write(path: Path, content: bytes, sidecar: Mapping[str, object]) -> None:
+    """The table appears last, so that it never stands beside an older sidecar."""
+    with atomic(path) as draft:
+        draft.write_bytes(content)
+        path.unlink(missing_ok=True)
+        write_json(sidecar_path(path), dict(sidecar))
+
+
+def _lines(header: Sequence[str], rows: Iterable[bytes]) -> bytes:
+    return b"\n".join(["\t".join(header).encode(), *rows, b""])
+
+
+def _rows(values: NDArray[np.floating]) -> list[bytes]:
+    """Each row as tab-separated text."""
+    stream = io.BytesIO()
+    column = pl.Series(values.astype(np.float32, copy=False).ravel(), nan_to_null=True)
+    column.to_frame().write_csv(stream, include_header=False, line_terminator="\t", null_value="n/a")
+    text, width = stream.getvalue(), values.shape[1]
+    ends = np.flatnonzero(np.frombuffer(text, np.uint8) == ord("\t"))[width - 1 :: width].tolist()
+    return [text[start + 1 : end] for start, end in pairwise([-1, *ends])]
 
 
 def _cells(content: bytes, start: int, names: Sequence[str]) -> bytes | None:

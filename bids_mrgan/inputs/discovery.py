@@ -46,9 +46,11 @@ def find_dataset(root: Path, selection: Selection, atlas: Atlas) -> Dataset:
     fit = _fit(atlas, allowed, selection)
     usable = list(filter(fit.accepts, allowed))
     if not usable:
-        raise refusals.no_fit(root, found, fit, selection)
+        raise refusals.no_fit(refusals.scope(root, selection), found, fit, selection)
     runs = _choose_runs(found, _rank(root, usable, fit, selection), fit, selection, Companions(listed))
     runs += _never_resampled(listed, selection)
+    if idle := sorted(set(selection.subjects) - {file.entities.get("sub") for file, _ in runs}):
+        LOGGER.warning("No run was found for sub-%s.", ", sub-".join(idle))
     if atlas.table and not atlas.image:
         atlas = Atlas(atlas.store, fit.series[0], atlas.table)
     infant = any(file.space == INFANT for file in found)

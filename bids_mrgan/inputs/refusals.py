@@ -21,8 +21,18 @@ def nothing_found(root: Path, selection: Selection, listed: Sequence[BidsFile]) 
     if any(map(kind_of, listed)):
         present = "; ".join(_labels(key, [file for file in listed if kind_of(file)]) for key in ("ses", "task"))
         return NoMatchError(f"No run in {root} has {selection.describe()}. Change the filters; present are {present}.")
-    cause = _cause([file for file in listed if file.path.parent.name == "func"] or functional_files(root))
-    return InvalidDatasetError(f"{root} has no preprocessed run. {cause} {_LOOKED_FOR}{_nearby(root)}")
+    own = [file for file in listed if file.path.parent.name == "func"]
+    if selection.subjects and not own and any(map(kind_of, functional_files(root))):
+        return NoMatchError(f"{scope(root, selection)} has no functional run. Choose another --participant-label.")
+    cause = _cause(own or functional_files(root))
+    return InvalidDatasetError(
+        f"{scope(root, selection)} has no preprocessed run. {cause} {_LOOKED_FOR}{_nearby(root)}"
+    )
+
+
+def scope(root: Path, selection: Selection) -> str:
+    """The dataset, or the part of it that was asked for."""
+    return f"{root} (sub-{', sub-'.join(selection.subjects)})" if selection.subjects else str(root)
 
 
 def unknown_subjects(root: Path, labels: Sequence[str]) -> NoMatchError:

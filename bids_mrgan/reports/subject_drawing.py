@@ -2,6 +2,7 @@
 
 import base64
 import io
+import zlib
 from collections.abc import Iterable, Sequence
 from html import escape
 from typing import Any
@@ -43,7 +44,7 @@ def raster(indices: NDArray[np.uint8], palette: Palette, x: float, y: float, wid
     image = Image.fromarray(np.ascontiguousarray(indices))
     image.putpalette(palette.tobytes())
     png = io.BytesIO()
-    image.save(png, "PNG", compress_level=1)
+    image.save(png, "PNG", compress_type=zlib.Z_RLE)  # noise has no repeats worth a search
     # Enlarged cells stay sharp; shrunken ones are blended, or some would vanish.
     sharp = ' style="image-rendering:pixelated"' if width >= image.width and height >= image.height else ""
     return (

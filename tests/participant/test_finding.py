@@ -62,6 +62,14 @@ def test_p02_runs_are_paired_by_their_entities(phantom):
         assert np.nanstd(series) < 1
 
 
+def test_a_subject_without_runs_is_named(phantom, capsys):
+    phantom.add(RUN)
+    (phantom.bids / "sub-02" / "anat").mkdir(parents=True)
+    for labels, code in ((["02"], 18), (["01", "02"], 0)):
+        assert phantom.run("--participant-label", *labels) == code
+        assert "sub-02" in capsys.readouterr().err
+
+
 def test_phase_images_and_single_echoes_are_not_scans(phantom):
     for run in (f"{RUN}_part-mag", f"{RUN}_part-phase", f"{RUN}_echo-1_part-mag"):
         phantom.add(run)
