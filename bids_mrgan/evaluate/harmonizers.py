@@ -28,7 +28,14 @@ def fitted(method: str, group: GroupOutput, fc: Matrices, rows: np.ndarray, stor
         model = new_harmonizer(method, group.training, device, checkpoints)
         model.fit(Subset(fc, rows), scans["site"], covariates, scans["subject"]).save(folder)
         shutil.rmtree(checkpoints, ignore_errors=True)
-    return load_model(folder)
+    return load_on(folder, device)
+
+
+def load_on(folder: Path, device: str) -> Harmonizer:
+    model = load_model(folder)
+    if "device" in model.unstored:
+        vars(model)["device"] = device
+    return model
 
 
 def blind_covariates(covariates: pd.DataFrame, taught: np.ndarray, age: float, count: int) -> pd.DataFrame:

@@ -10,8 +10,7 @@ import numpy as np
 from ..cohort.output import GroupOutput
 from ..harmonize.base import Harmonizer
 from ..harmonize.chunks import Matrices, Subset
-from ..harmonize.loading import load_model
-from .harmonizers import blind_covariates, fitted
+from .harmonizers import blind_covariates, fitted, load_on
 from .ridge import Ridge
 from .settings import Evaluation
 from .split import Fold, ages_in_days, plan_folds, train_and_test
@@ -86,5 +85,5 @@ class _Run:
     def harmonizer(self, method: str, fold: Fold) -> Harmonizer:
         stored = self.out_dir / "models" / method
         if self.settings.protocol == "paper" and (stored / "model.json").exists():
-            return load_model(stored)
+            return load_on(stored, self.device)
         return fitted(method, self.group, self.fc, fold.taught, self.out_dir / "evaluate" / "harmonizers", self.device)

@@ -51,6 +51,11 @@ def predict(group, folder, **settings):
     return predict_ages(group, dataclasses.replace(TASK, **settings), folder, folder, "cpu")
 
 
+def only_cpu(name):
+    assert name == "cpu"  # a stored model does not remember the device that was asked for
+    return name
+
+
 def errors(group, predictions):
     truth = ages_in_days(group.table)[predictions.test]
     return {method: np.abs(days - truth).mean() for method, days in predictions.days.items()}
@@ -61,7 +66,8 @@ def errors(group, predictions):
     [{"methods": ("combat", "transport")}, {"methods": ("mrgan",), "folds": 2}, {"model": "bcgcn", "epochs": 3}],
     ids=["closed forms", "mrgan", "bcgcn"],
 )
-def test_a_subjects_ages_do_not_change_their_predictions(tmp_path, settings):
+def test_a_subjects_ages_do_not_change_their_predictions(tmp_path, monkeypatch, settings):
+    monkeypatch.setattr("bids_mrgan.harmonize.mrgan.estimator.resolve_device", only_cpu)
     group = study()
     before = predict(group, tmp_path / "before", **settings)
     own = (group.table["subject"][before.test] == "s45").to_numpy()
