@@ -94,7 +94,11 @@ def _robust_scores(table: pd.DataFrame, values: np.ndarray) -> np.ndarray:
     if known.sum() >= 2 * MIN_FREEDOM:
         scans = table[known]
         left = residuals(values[known], span(biology(scans[["age"]]), indicators(scans["site"].to_numpy(str))))
-        scores[known] = (left - np.median(left)) / max(stats.median_abs_deviation(left, scale="normal"), 1e-6)
+        left -= np.median(left)
+        # Some sites vary more than others, but a small one's own spread may be low by chance.
+        size = pd.Series(np.abs(left) / special.ndtri(0.75))
+        spread = size.groupby(scans["site"].to_numpy()).transform("median").clip(lower=max(size.median(), 1e-6))
+        scores[known] = left / spread
     return scores
 
 

@@ -111,7 +111,7 @@ def add_where_separable(
         if tied and (name != SEX or not varies):
             coding = replace(coding, removed_with_site=[*coding.removed_with_site, name])
             notes.warn(
-                f"{name.capitalize()} is fixed by site ({some(tied)}), so the difference that it makes between those "
+                f"{name.capitalize()} is fixed by site ({'; '.join(tied)}), so the difference that it makes between those "
                 "sites is removed along with the site effect." + (" Within sites it is protected." if varies else "")
             )
     return coding

@@ -43,11 +43,14 @@ class Roster:
     def used(self) -> np.ndarray:
         return (self.table["status"] == "done").to_numpy()
 
-    def drop(self, rows: pd.Series | np.ndarray, reason: str | pd.Series, status: str = "excluded") -> None:
+    def drop(self, rows: pd.Series | np.ndarray, reason: str | pd.Series, *, for_quality: bool = False) -> None:
         """Take scans out of the study. One that is already out keeps its first reason."""
-        rows = np.asarray(rows, dtype=bool) & self.used
-        self.table.loc[rows, "reason"] = reason if isinstance(reason, str) else reason[rows]
-        self.table.loc[rows, "status"] = status
+        rows = np.asarray(rows, dtype=bool)
+        leaving = rows & self.used
+        # A poor scan that was never wanted says nothing of whom the quality limits exclude.
+        self.table.loc[leaving if for_quality else rows, "poor_quality"] = for_quality
+        self.table.loc[leaving, "reason"] = reason if isinstance(reason, str) else reason[leaving]
+        self.table.loc[leaving, "status"] = "excluded"
 
 
 @dataclass(frozen=True)
@@ -84,6 +87,12 @@ def _dataset_roster(
     scans = [ScanId(r.participant_id[4:], r.session_id and r.session_id[4:], r.task) for r in records]
     sheets = Sheets(settings.participants or dataset.source, scans)
     sites = read_sites(sheets, scans, settings)
+    if sites is None and wanted.sites and settings.dataset_name is None:
+        # Every site's output folder may be called fmriprep.
+        raise DataError(
+            f"The table for {dataset.source} has no site column. Say which site the model should correct for, with "
+            f"--site-column or --dataset-name; it knows {some(wanted.sites, 40)}."
+        )
     if sites is None:
         notes.inform(
             f"There is no site column, so every scan belongs to the site {dataset.name}. "

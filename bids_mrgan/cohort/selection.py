@@ -35,9 +35,8 @@ def select(roster: Roster, selection: Selection, notes: Notes) -> None:
         roster.drop(~table["age"].between(low, high), f"Its age is outside --age-range, {low:g} to {high:g} years.")
     if selection.max_mean_fd is not None:
         require_motion(roster, "--max-mean-fd")
-        moved = table["mean_fd"] > selection.max_mean_fd
-        table["poor_quality"] |= moved & roster.used
-        roster.drop(moved, f"Its mean FD is over --max-mean-fd, {selection.max_mean_fd:g} mm.")
+        reason = f"Its mean FD is over --max-mean-fd, {selection.max_mean_fd:g} mm."
+        roster.drop(table["mean_fd"] > selection.max_mean_fd, reason, for_quality=True)
         drop_unknown(roster, table["mean_fd"], "mean FD to hold against --max-mean-fd", notes)
 
 

@@ -96,3 +96,10 @@ def test_a_model_saved_from_python_is_applied_with_a_warning(study, tmp_path):
 def test_a_covariate_that_the_model_needs_is_not_guessed_in_silence(study, model):
     study.change_table(lambda table: table.drop(columns="sex"))
     assert "has not seen sex = unknown" in study.participant("--model", model, "--participant-label", "015")
+
+
+def test_p18_a_folders_name_is_never_taken_for_a_known_site(study, model):
+    study.change_table(lambda table: table[table.site == "Birch"].drop(columns="site"))
+    assert "--dataset-name; it knows Alder" in study.group("--model", model, code=65)
+    study.group("--model", model, "--dataset-name", "birch")
+    assert study.sidecar("sub-015_ses-1_task-rest", "combat")["Site"] == "Birch"
