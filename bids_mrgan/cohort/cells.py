@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable
 
@@ -11,7 +12,7 @@ _SEXES = {"m": "M", "male": "M", "boy": "M", "f": "F", "female": "F", "girl": "F
 
 def cell_value(cell: str) -> str | None:
     """None for a missing value. Spaces are tidied, and a spreadsheet's `35343.0` is `35343`."""
-    text = " ".join(cell.split())
+    text = " ".join(unicodedata.normalize("NFC", cell).split())
     if not text.isprintable():  # NULs and zero-width spaces would make a second site of the same name
         text = "".join(filter(str.isprintable, text)).strip()
     return None if text.casefold() in _MISSING else re.sub(r"^(-?\d+)\.0+$", r"\1", text)

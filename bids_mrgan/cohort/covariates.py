@@ -111,8 +111,9 @@ def add_where_separable(
         if tied and (name != SEX or not varies):
             coding = replace(coding, removed_with_site=[*coding.removed_with_site, name])
             notes.warn(
-                f"{name.capitalize()} is fixed by site ({'; '.join(tied)}), so the difference that it makes between those "
-                "sites is removed along with the site effect." + (" Within sites it is protected." if varies else "")
+                f"{name.capitalize()} is fixed by site ({'; '.join(tied)}), so the difference that it makes between "
+                "those sites is removed along with the site effect."
+                + (" Within sites it is protected." if varies else "")
             )
     return coding
 

@@ -44,6 +44,8 @@ def read_pool(path: Path, main: Dataset) -> list[Dataset]:
     table = read_table(path, keys=("name", "path"))
     for column in ("name", "path"):
         table.require(column, f"A --pool table has the columns {', '.join(_COLUMNS)}; the first two are required.")
+    if not table.lines:
+        raise DataError(f"{path} lists no dataset. Add a row for each further one, or leave out --pool.")
     datasets = [main]
     for row, line in enumerate(table.lines):
         dataset = _dataset(table, row, main)
@@ -61,7 +63,7 @@ def _dataset(table: Table, row: int, main: Dataset) -> Dataset:
     known = {column: name for name in _COLUMNS if (column := table.find(name))}
     filled = {column: cells[row] for column, cells in table.columns.items() if cell_value(cells[row])}
     given = {known[column]: text for column, text in filled.items() if column in known}
-    place, name = f"{table.path}, line {table.lines[row]}", " ".join(given.get("name", "").split())
+    place, name = f"{table.path}, line {table.lines[row]}", cell_value(given.get("name", "")) or ""
     if not re.fullmatch(r"\w[\w .+-]*", name) or "path" not in given:
         raise DataError(f"{place} needs a path, and a name of letters, digits, spaces or hyphens (found: {name!r}).")
     root = _resolve(table.path, given["path"])

@@ -109,6 +109,8 @@ def _dataset_roster(
     names = [*wanted.traits, *(name for name in wanted.optional if has_column(sheets, name))]
     names = [name for name in dict.fromkeys(names) if name not in _OWN_TRAITS]
     traits = {trait_name(name): _trait(dataset, sheets, scans, name) for name in reversed(names)}
+    if unused := sorted(dataset.constants.keys() - set(map(name_key, names))):
+        notes.warn(f"Ignored in the --pool table, as neither options nor covariates: {some(unused)}.")
     coded = {trait_name(name) for name in names if is_coded(sheets, name)}
     return Roster(table, pd.DataFrame(dict(reversed(traits.items())), index=table.index, dtype=object), coded)
 

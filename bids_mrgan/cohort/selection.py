@@ -104,7 +104,10 @@ def _exclude_listed(roster: Roster, path: Path, notes: Notes) -> None:
     table, reasons, unmatched = roster.table, np.full(len(roster.table), None), []
     people = table.groupby(table["participant_id"].map(lambda label: label_key(label, "sub"))).indices
     datasets, names = table["dataset"].to_numpy(), table["name"].to_numpy()
-    for entry in _entries(path):
+    entries = list(_entries(path))
+    if not entries:
+        notes.warn(f"{path.name} lists no one, and so excludes nothing.")
+    for entry in entries:
         subject = entity(entry.name, "sub") or ""
         rows = [
             int(row) for row in people.get(label_key(subject, "sub"), ()) if entry.covers(datasets[row], names[row])
