@@ -13,7 +13,9 @@ from .volumes import Volume, centroids, read_volume
 
 LABEL = "Schaefer400"
 COUNT = 400
-_PARCEL_NAME = re.compile(r"(?:1?7Networks_)?([LR]H_\w+_\w+)")
+_PARCEL_NAME = re.compile(
+    r"(?:1?7Networks_)?([LR]H_(?:Vis|SomMot|DorsAttn|SalVentAttn|Limbic|Cont|Default|TempPar)\w+)"
+)
 
 
 def read_parcels(store: AtlasStore) -> Parcels:

@@ -108,6 +108,18 @@ def test_removed_inputs_leave_nothing_that_looks_current(done):
     assert harmonized(done) == []
 
 
+def test_workers_started_afresh_give_the_same_files(done, tmp_path):
+    """This process has loaded polars, so they cannot be forked."""
+    done.add("sub-3_task-rest")
+    assert done.run("--nprocs", 2, out=tmp_path / "workers") == done.run(out=tmp_path / "serial") == 0
+    assert snapshot(tmp_path / "workers") == snapshot(tmp_path / "serial")
+
+
+def test_threads_give_the_same_files(done, tmp_path):
+    assert done.run("--nprocs", 4, out=tmp_path / "threads") == done.run(out=tmp_path / "serial") == 0
+    assert snapshot(tmp_path / "threads") == snapshot(tmp_path / "serial")
+
+
 def test_a_narrower_selection_leaves_the_rest_alone(done):
     done.add("sub-1_task-movie")
     assert redone(done, "--task-id", "movie") == ["sub-1"]

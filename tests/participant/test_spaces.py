@@ -186,11 +186,24 @@ def test_p13_seven_network_series_are_reordered(bids, run, shared, tmp_path, ent
     order = pd.read_csv(shared / "atlas" / "parcels.tsv", sep="\t")["index_7network"] - 1
     values = signals(14, 456, 5)
     values[:, order] = PLANTED + 100
-    names = [*seven.str.removeprefix("7Networks_"), *(f"LH-Sub{number}" for number in range(56))]
+    names = [*seven.str.removeprefix("7Networks_"), *(f"LH_Thalamus_{number}" for number in range(56))]
     write_table(func_path(bids, f"{RUN}_{entities}_timeseries.tsv"), pd.DataFrame(values, columns=names))
     # A finer atlas has all the same names, and more, for other parcels.
     finer = pd.DataFrame(signals(14, 458), columns=[*names, "LH_Vis_90", "RH_Vis_90"])
     write_table(func_path(bids, f"{RUN}_{entities.replace('456', '1056')}_timeseries.tsv"), finer)
+    assert run("--min-time", 0) == 0
+    assert_planted(tmp_path / "out", shared)
+
+
+def test_p13_4s456_is_reordered_even_if_some_names_are_older(bids, run, shared, tmp_path):
+    seven = pd.read_csv(shared / "atlas" / f"{SCHAEFER.replace('17N', '7N')}.txt", sep="\t", header=None)[1]
+    order = pd.read_csv(shared / "atlas" / "parcels.tsv", sep="\t")["index_7network"] - 1
+    names = seven.str.removeprefix("7Networks_").str.replace("Default_Par", "Default_Older")
+    table = pd.DataFrame(PLANTED[:, np.argsort(order)] + 100, columns=names)
+    path = func_path(bids, f"{RUN}_seg-Other_timeseries.tsv")
+    write_table(path, table)
+    assert run("--min-time", 0) == 65
+    path.rename(func_path(bids, f"{RUN}_seg-4S456Parcels_timeseries.tsv"))
     assert run("--min-time", 0) == 0
     assert_planted(tmp_path / "out", shared)
 

@@ -13,6 +13,7 @@ from bids_mrgan.atlas.store import AtlasStore
 from bids_mrgan.denoise.settings import Denoising
 from bids_mrgan.derivatives.dataset import write_parcels
 from bids_mrgan.derivatives.names import entity
+from bids_mrgan.derivatives.records import ScanRecord
 from bids_mrgan.errors import DataError, MissingInputError, UsageError
 from bids_mrgan.inputs.discovery import Dataset, find_dataset
 from bids_mrgan.inputs.selection import Selection
@@ -76,13 +77,7 @@ def _run(
     _describe(jobs, study)
     if current:
         LOGGER.info("Up to date already: %s.", counted(len(current), "scan"))
-    retired = reruns.retire(earlier.values(), jobs, study)
-    log_some(logging.WARNING, [f"{record.scan} is now excluded. {record.reason}" for record in retired])
-    for job in progress(pending, "Preparing", unit="scan"):
-        reruns.reset(job, earlier.get(job.scan.name), study)
-    reruns.remove_drafts(study.out_dir, (job.scan.name for job in jobs))
-    write_parcels(study.out_dir, study.atlas.parcels)
-    changed = {job.scan.participant_id for job in pending} | {record.participant_id for record in retired}
+    changed = _withdraw(jobs, pending, earlier, study)
     others = {job.scan.participant_id for job in jobs} - changed
     subjects = sorted(changed | {one for one in others if model or not report_is_current(study.out_dir, one)})
     results: dict[str, Any] = {}
@@ -93,6 +88,19 @@ def _run(
     outcomes += [Outcome(earlier[name]) for name in current]
     code = summarize(sorted(outcomes, key=lambda outcome: outcome.record.scan))
     return max(code, _summarize_model(results["harmonize"])) if model else code
+
+
+def _withdraw(jobs: Sequence[Job], pending: Sequence[Job], earlier: dict[str, ScanRecord], study: Study) -> set[str]:
+    """Take back every result that is out of date, and return the subjects affected."""
+    retired = reruns.retire(earlier.values(), jobs, study)
+    log_some(logging.WARNING, [f"{record.scan} is now excluded. {record.reason}" for record in retired])
+    for job in progress(pending, "Preparing", unit="scan"):
+        reruns.reset(job, earlier.get(job.scan.name), study)
+    reruns.remove_drafts(study.out_dir, (job.scan.name for job in jobs))
+    write_parcels(study.out_dir, study.atlas.parcels)
+    if (pending or retired) and (study.out_dir / "group.html").exists():
+        LOGGER.warning("group.html and group/ do not reflect these scans until the group level is run again.")
+    return {job.scan.participant_id for job in pending} | {record.participant_id for record in retired}
 
 
 def _denoising(args: argparse.Namespace) -> Denoising:
