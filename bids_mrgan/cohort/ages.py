@@ -92,7 +92,7 @@ class AgeColumns:
         pairs = np.array([self._numbers(first), self._numbers(second)], dtype=float).T
         pairs = pairs[np.isfinite(pairs).all(1)]
         scales = ([UNITS_PER_YEAR[unit]] if unit else UNITS_PER_YEAR.values() for unit in map(unit_in, (first, second)))
-        return any(np.allclose(*(pairs / own).T, rtol=0.02, atol=1.05 / min(own)) for own in product(*scales))
+        return any(np.allclose(pairs[:, 0] / a, pairs[:, 1] / b, 0.02, 1.05 / min(a, b)) for a, b in product(*scales))
 
     @cached_property
     def by_visit(self) -> dict[str, str]:

@@ -233,6 +233,7 @@ def test_exclusion_lists(tmp_path, listing, kept):
         tmp_path, ["sub-01_ses-1", "sub-01_ses-2", "sub-02_ses-1"], selection=Selection(exclude=tmp_path / "out.txt")
     )
     assert (table.status == "done").tolist() == kept
+    assert ("lists no one" in told) == (not listing)
     assert ("woke up" in table.reason[0]) == ("woke" in listing) and ("sub-99" in told) == ("99" in listing)
 
 

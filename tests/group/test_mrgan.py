@@ -22,7 +22,7 @@ def test_the_default_method_keeps_its_checkpoints_until_it_has_finished(study, m
     assert {"stage", "step"} < set(study.table("training"))
 
     before = study.written()
-    assert "--device" in study.run("group", "--epochs", 2, "--device", "tpu", code=64)
+    assert "no device 'tpu'" in study.run("group", "--epochs", 2, "--device", "tpu", code=64)
     assert study.written() == before
 
 

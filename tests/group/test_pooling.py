@@ -29,6 +29,7 @@ def test_pooled_datasets_keep_their_own_tables_people_and_folders(study, other):
     second, truth = other
     before = second.written()
     table = pool(study, "name,path,age_column,age_unit,state", f"Elm,{second.out},days,days,asleep")
+    assert "neither options nor covariates: state" in study.group("--pool", table, "--dry-run")
     study.group("--pool", table, "--state-column", "state")
     scans = study.table("scans")
     elm = scans[scans.dataset == "Elm"]

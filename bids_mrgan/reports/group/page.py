@@ -108,7 +108,7 @@ def _site_rows(results: Results, look: Look) -> list[list[Any]]:
                 int((visits > 1).sum()),
                 f"{ages.min():.1f}\xa0to\xa0{ages.max():.1f}",
                 f"{overlap[str(site)]:.0%}" if len(overlap) > 1 else "n/a",
-                number(scans["mean_fd"].dropna().quantile(0.5)),
+                number(float(scans["mean_fd"].dropna().quantile(0.5))),
                 number(float(scans["seconds_kept"].dropna().quantile(0.5)) / 60, 1),
                 ", ".join(sorted(set(scans["task"]))),
             ]
