@@ -10,6 +10,7 @@ import tempfile
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
@@ -23,6 +24,9 @@ from bids_mrgan.errors import AppError, TemporaryError, UsageError
 from bids_mrgan.progress import progress
 
 from .resources import Resources
+
+# On import, so that it holds in every process that runs a step.
+logging.getLogger("nipype").handlers = [logging.NullHandler()]
 
 
 @dataclass(frozen=True)
@@ -107,7 +111,6 @@ def run_graph(
             next(ticks, None)
 
     resources.work_dir.mkdir(parents=True, exist_ok=True)
-    logging.getLogger("nipype").handlers = [logging.NullHandler()]
     with (
         tempfile.TemporaryDirectory(prefix="graph-", dir=resources.work_dir, ignore_cleanup_errors=True) as scratch,
         _plugin(resources, parallel, collect) as plugin,
@@ -136,17 +139,27 @@ class _Workers(plugins.MultiProcPlugin):
         context = multiprocessing.get_context("fork" if forkable else "spawn")
         self.pool = ProcessPoolExecutor(self.processors, context, initializer=_follow_parent)
 
-    def _async_callback(self, args: Any) -> None:
-        if not args.cancelled() and not args.exception():
-            super()._async_callback(args)
+    def _submit_job(self, node: Node, updatehash: bool = False) -> int:
+        # Not through Nipype's own runner, which hides a full disk behind the result file that it could not write.
+        self._taskid += 1
+        self._task_obj[self._taskid] = self.pool.submit(node.run)
+        return self._taskid
+
+    def _get_result(self, taskid: int) -> dict[str, Any] | None:
+        task = self._task_obj[taskid]
+        return {"result": task.result(), "traceback": None} if task.done() and not task.exception() else None
 
     def _send_procs_to_workers(self, updatehash: bool = False, graph: Any = None) -> None:
-        if any(task.done() and task.exception() for task in self._task_obj.values()):
+        try:
+            for task in self._task_obj.values():
+                if task.done():
+                    task.result()
+            super()._send_procs_to_workers(updatehash, graph)
+        except BrokenProcessPool as error:
             raise TemporaryError(
-                "A worker process died, most often for lack of memory or disk space. Run the command again with "
-                "more of either, or with a lower --nprocs; finished scans are kept."
-            )
-        super()._send_procs_to_workers(updatehash, graph)
+                "A worker process died, most often for lack of memory. Run the command again with more, "
+                "or with a lower --nprocs; finished scans are kept."
+            ) from error
 
     def stop(self) -> None:
         for process in list((self.pool._processes or {}).values()):

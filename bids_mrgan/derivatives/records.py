@@ -50,6 +50,8 @@ class ScanRecord:
     space: str | None = None
     pipeline: str = "unknown"
     denoising: dict[str, Any] = field(default_factory=dict)
+    min_time: float | None = None
+    min_coverage: float | None = None
     repetition_time: float | None = None
     frames: int | None = None
     frames_kept: int | None = None

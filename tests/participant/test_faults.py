@@ -163,6 +163,19 @@ def test_a_failure_at_any_write_leaves_nothing_stale_and_a_rerun_mends_it(phanto
     assert allowed > 12
 
 
+def test_a_disk_too_full_for_nipypes_own_files_gives_one_message(phantom):
+    add_subjects(phantom, 3)
+    fill = """
+import sys
+def fill(event, args):
+    if event == "open" and "result_scans" in str(args[0]):
+        raise OSError(28, "No space left on device", str(args[0]))
+sys.addaudithook(fill)
+"""
+    code, messages = finish(start(phantom, "--nprocs", 2, prelude=fill))
+    assert (code, messages.count("error:")) == (74, 1)
+
+
 def test_a_full_disk_in_a_worker_gives_one_message(phantom):
     add_subjects(phantom, 3)
     process = start(phantom, "--nprocs", 2, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (9000, 9000)))

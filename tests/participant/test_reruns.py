@@ -108,11 +108,12 @@ def test_removed_inputs_leave_nothing_that_looks_current(done):
     assert harmonized(done) == []
 
 
-def test_workers_started_afresh_give_the_same_files(done, tmp_path):
+def test_workers_started_afresh_give_the_same_files(done, tmp_path, capfd):
     """This process has loaded polars, so they cannot be forked."""
     done.add("sub-3_task-rest")
     assert done.run("--nprocs", 2, out=tmp_path / "workers") == done.run(out=tmp_path / "serial") == 0
     assert snapshot(tmp_path / "workers") == snapshot(tmp_path / "serial")
+    assert "nipype" not in "".join(capfd.readouterr())
 
 
 def test_threads_give_the_same_files(done, tmp_path):

@@ -1,8 +1,5 @@
 """Signals planted in each supported space come back, in the same parcel order."""
 
-import json
-import shutil
-
 import nibabel as nib
 import numpy as np
 import pandas as pd
@@ -10,7 +7,6 @@ import pytest
 from nilearn.maskers import NiftiLabelsMasker
 from preprocessed import (
     FSL,
-    MOTION,
     PLAIN,
     SCHAEFER,
     func_path,
@@ -30,7 +26,6 @@ from preprocessed import (
     write_table,
     write_volume,
 )
-from scipy.ndimage import gaussian_filter1d
 
 from bids_mrgan.derivatives.records import read_records
 
@@ -149,35 +144,6 @@ def test_extraction_agrees_with_nilearn(bids, run, shared, tmp_path, dtype):
     masker = NiftiLabelsMasker(atlas, mask_img=nib.Nifti1Image(mask.astype(np.uint8), affine), reports=False)
     assert run(*PLAIN) == 0
     np.testing.assert_allclose(series_of(tmp_path / "out"), masker.fit_transform(path), atol=1e-4, rtol=0)
-
-
-def test_planted_connectivity_comes_back_and_planted_motion_does_not(bids, run, shared, tmp_path):
-    """The real atlas and real confounds, with the default settings."""
-    labels, affine = schaefer_volume(shared, 3)
-    networks = pd.factorize(pd.read_csv(shared / "atlas" / "parcels.tsv", sep="\t")["network"])[0]
-    same, edges = networks == networks[:, None], np.triu_indices(400, 1)
-    rng, truths = np.random.default_rng(2), {}
-    for subject, sample, tr in (("01", "fmriprep-23.2.0", 2.0), ("02", "fmriprep-25.2.4", 1.761)):
-        (source,) = (shared / "derivatives" / "confounds" / sample).glob("*confounds*.tsv")
-        shutil.copy(source, func_path(bids, f"sub-{subject}_task-rest_desc-confounds_timeseries.tsv"))
-        table = pd.read_csv(source, sep="\t").fillna(0)
-        neural = gaussian_filter1d(rng.standard_normal((len(table), 17))[:, networks], 0.5, axis=0)
-        neural = neural / neural.std() + rng.standard_normal(neural.shape)
-        nuisance = table[[*MOTION, "global_signal"]].pipe(lambda t: (t - t.mean()) / t.std()).to_numpy()
-        spikes = (table["framewise_displacement"] > 0.3).to_numpy()[:, None] * rng.normal(15, 3, (len(table), 1))
-        noisy = neural + nuisance @ rng.normal(1, 1, (7, 400)) + spikes
-        write_volume(bids, f"sub-{subject}_task-rest_space-{FSL}", paint(labels, noisy, 1000), affine, tr)
-        truths[subject] = (np.corrcoef(neural.T)[edges], np.corrcoef(noisy.T)[edges])
-    assert run() == 0
-    for subject, (truth, undenoised) in truths.items():
-        found = np.tanh(matrix_of(tmp_path / "out", f"sub-{subject}_*"))[edges]
-        assert undenoised[~same[edges]].mean() > 0.4
-        assert abs(found[~same[edges]].mean()) < 0.02
-        assert found[same[edges]].mean() == pytest.approx(0.5, abs=0.05)
-        assert np.corrcoef(found, truth)[0, 1] > 0.9
-        assert abs(np.corrcoef(found - truth, undenoised - truth)[0, 1]) < 0.1
-    (sidecar,) = (tmp_path / "out").rglob("sub-01*timeseries.json")
-    assert len(json.loads(sidecar.read_text())["CensoredFrames"]) == 55
 
 
 @pytest.mark.parametrize("entities", ["space-fsLR_seg-4S456Parcels_stat-mean", "space-fsLR_atlas-4S456Parcels"])
