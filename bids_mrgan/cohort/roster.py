@@ -135,6 +135,8 @@ def _row(dataset: Dataset, record: ScanRecord) -> dict[str, object]:
         "reason": record.reason,
         "poor_quality": record.status == "excluded",
         **{name: getattr(record, name) for name in MEASURES},
+        "min_time": record.min_time,
+        "min_coverage": record.min_coverage,
         "space": record.space,
         "pipeline": record.pipeline,
         "processing": record.denoising | {"space": space},

@@ -18,7 +18,7 @@ from .settings import Selection
 from .sheets import SESSION_COLUMNS, SUBJECT_COLUMNS
 
 # Not the head radius, motion filter or dummy frames, which may rightly follow age or protocol.
-_ONE_FOR_A_SITE = ("strategy", "fd_thresh", "lower_bpf", "upper_bpf")
+_ONE_FOR_A_SITE = ("strategy", "regressors", "fd_thresh", "lower_bpf", "upper_bpf")
 
 
 def select(roster: Roster, selection: Selection, notes: Notes) -> None:

@@ -63,6 +63,7 @@ def test_the_methods_paragraph_follows_the_settings(study):
     text = re.search('id="methods-text">(.*?)</p>', page, re.DOTALL)[1]
     for words in (
         "at most 0.5 mm",
+        "under 120 s",
         "site Alder with empirical Bayes ComBat",
         "age, state, task and sex",
         "adjusted for mean",

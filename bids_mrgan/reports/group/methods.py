@@ -1,6 +1,6 @@
 """A methods paragraph, written from the settings that were really used."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from ... import __version__
@@ -40,7 +40,14 @@ _METHODS = {
 
 def methods_text(results: Results) -> tuple[str, list[str]]:
     """The paragraph, and the references that it cites."""
-    parts = (_study(results), *_denoising(results), _connectivity(results), *_harmonization(results), _curves(results))
+    parts = (
+        _study(results),
+        *_denoising(results),
+        *_limits(results),
+        _connectivity(results),
+        *_harmonization(results),
+        _curves(results),
+    )
     text = " ".join(parts)
     return text, [reference for citation, reference in REFERENCES.items() if citation in text]
 
@@ -82,7 +89,8 @@ def denoising_text(settings: dict[str, Any], *, cite: bool = False) -> str:
     """The end of a sentence that starts "Parcel time series"."""
     space = f" in {settings['space']} space" if settings.get("space") else ""
     if settings.get("strategy", "input") == "input":
-        return f"were supplied already denoised{space}"
+        stated = "; ".join(f"{name}: {settings[name]}" for name in ("regressors", "filters") if name in settings)
+        return f"were supplied already denoised{space}" + (f" ({stated})" if stated else "")
     steps = [f"were averaged{space}", _dummy_text(settings["dummy_scans"])]
     if settings["fd_thresh"]:
         steps.append(
@@ -118,6 +126,16 @@ def _motion_filter_text(settings: dict[str, Any]) -> str:
         "lp": f"motion estimates were low-pass filtered at {low:g} breaths a minute",
         "age": "motion estimates were notch filtered at the breathing rate for each scan's age",
     }.get(settings["motion_filter_type"], "")
+
+
+def _limits(results: Results) -> Iterator[str]:
+    sentences = {
+        "min_time": "Scans with under {} s of usable data were excluded.",
+        "min_coverage": "Parcels with a coverage under {} were treated as missing.",
+    }
+    for name, sentence in sentences.items():
+        if values := sorted(set(results.table[name].dropna()) - {0}):
+            yield sentence.format(" or ".join(f"{value:g}" for value in values))
 
 
 def _connectivity(results: Results) -> str:
