@@ -3,7 +3,7 @@
 import inspect
 import json
 from abc import ABC, abstractmethod
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, is_dataclass
 from os import PathLike
 from pathlib import Path
 from typing import Any, ClassVar, Self
@@ -72,12 +72,14 @@ class Harmonizer(ABC):
         anything else as levels. `subjects` says which scans are visits of one person.
         """
         check_shape(fc)
+        if not isinstance(self.random_state, int | np.integer) or self.random_state < 0:
+            raise UsageError(f"The random seed must be a whole number from 0 up; got {self.random_state!r}.")
         labels, table = as_labels(sites, "sites", fc.shape[0]), as_table(covariates, fc.shape[0])
         design = designs.check_design(labels, table, self.reference_site)
         reference = designs.choose_reference(labels, self.reference_site)
         names = [reference, *sorted(set(labels.tolist()) - {reference})]
         vars(self).pop("sites_", None)  # a fit that fails must not leave half of two models
-        self._fit(Study(fc, pd.Index(names).get_indexer(labels), _people(subjects, fc), design.columns(table)))
+        self._fit(Study(fc, _numbered(labels, names), _people(subjects, fc), design.columns(table)))
         self.design_, self.parcels_, self.age_ranges_ = design, int(fc.shape[1]), designs.age_ranges(labels, table)
         self.added_sites_: list[str] = []
         self.sites_ = names
@@ -182,7 +184,7 @@ class Harmonizer(ABC):
             )
 
     def _codes(self, labels: np.ndarray) -> np.ndarray:
-        codes = pd.Index(self.sites_).get_indexer(labels)
+        codes = _numbered(labels, self.sites_)
         if (codes < 0).any():
             raise DataError(
                 f"The model does not know the site {listed(np.unique(labels[codes < 0]))}; it knows "
@@ -210,6 +212,11 @@ class Harmonizer(ABC):
     def _restore(self, details: dict[str, Any], arrays: Arrays) -> None: ...
 
 
+def _numbered(labels: np.ndarray, names: list[str]) -> np.ndarray:
+    """Each label's place among the names, or -1."""
+    return pd.Index(names).get_indexer(pd.Index(labels))
+
+
 def _people(subjects: ArrayLike | None, fc: Matrices) -> np.ndarray:
     count = fc.shape[0]
     return np.arange(count) if subjects is None else pd.factorize(as_labels(subjects, "subjects", count))[0]
@@ -227,7 +234,7 @@ def _checked_output(out: Any, fc: Matrices) -> Any:
 
 
 def _as_json(content: dict[str, Any]) -> dict[str, Any]:
-    return json.loads(json.dumps(content, default=lambda value: value.tolist()))
+    return json.loads(json.dumps(content, default=lambda v: asdict(v) if is_dataclass(v) else v.tolist()))  # type: ignore[arg-type]
 
 
 def _differences(stored: dict[str, Any], given: dict[str, Any]) -> list[str]:

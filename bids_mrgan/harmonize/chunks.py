@@ -61,7 +61,7 @@ def read(fc: Matrices, rows: np.ndarray) -> np.ndarray:
     lopsided = ~np.isclose(chunk[:, middle], chunk[:, :, middle], atol=1e-4, equal_nan=True).all(1)
     refuse(lopsided, rows, "is not symmetric. Give whole matrices, not triangles")
     diagonal = np.abs(np.einsum("nii->ni", chunk)) > 1e-6
-    refuse(diagonal.any(1), rows, "does not have a zero diagonal. Give Fisher z, and set the diagonal to 0")
+    refuse(diagonal.sum(1) > 0, rows, "does not have a zero diagonal. Give Fisher z, and set the diagonal to 0")
     return chunk
 
 

@@ -77,7 +77,7 @@ def fit_edges(study: Study, slopes: np.ndarray | None = None) -> EdgeFit:
     upper = np.triu_indices(parcels, 1)
     x = np.column_stack([np.ones(len(study.sites)), study.covariates])
     sums = np.zeros((site_count, x.shape[1] + 1, len(upper[0])))
-    masks = {}
+    masks: dict[int, np.ndarray] = {}
     for rows in progress(list(spans(study.fc)), "Fitting edges", unit="chunk"):
         chunk, gaps = read(study.fc, rows), np.zeros((len(rows), parcels), bool)
         _accumulate(_readonly(chunk), study.sites[rows], x[rows], sums, gaps)
@@ -142,7 +142,7 @@ def rescale_edges(
     """out = fc + gains[site] * (fc - covariates @ slopes) + offsets[site]. Returns which scans hold an infinity."""
     infinite = np.zeros(fc.shape[:2], bool)
     _rescale(_readonly(fc), sites, covariates.astype(np.float32, order="C"), slopes, gains, offsets, out, infinite)
-    return infinite.any(1)
+    return infinite.sum(1) > 0
 
 
 def _readonly(array: np.ndarray) -> np.ndarray:
