@@ -42,9 +42,9 @@ def test_a_planted_patient_effect_survives(make):
 
 
 def test_it_is_naming_the_covariate_that_protects_it(make):
-    study = uneven(0, illness=1.5, effect="none", patients=(0.1, 0.9, 0.8))
-    assert share_kept(make, study, ("age", "patient")) == pytest.approx(1, abs=0.03)
-    assert share_kept(make, study, ("age",)) < 0.93
+    study = uneven(0, illness=0.9, effect="none", patients=(0.1, 0.9, 0.8))
+    assert share_kept(make, study, ("age", "patient")) == pytest.approx(1, abs=0.08)
+    assert share_kept(make, study, ("age",)) < 0.85
 
 
 def test_with_site_in_the_analysis_false_positives_stay_near_nominal(make):

@@ -70,7 +70,9 @@ class ClosedForm:
         """The first steps of a site that joins later."""
         filling = survey(study).filling(0, self.population.pooled.numpy(), self.maps[0].filling.constant)
         invalid = bool(self.invalid_reference) or has_invalid_scans(study, 0, filling)
-        return first_steps(filling, summarize(study, 0, filling.measure, seed), self.population, invalid)
+        fit = partial(first_steps, filling, summarize(study, 0, filling.measure, seed), self.population, invalid)
+        draft = fit()
+        return draft if draft.scanner is None else fit(draft.scanner)
 
     def with_site(self, study: Study, draft: SiteMap, seed: int, strengths: Strengths | None = None) -> Self:
         return replace(self, maps=[*self.maps, self._mixed(draft, _summary(study, 0, draft, seed, strengths))])

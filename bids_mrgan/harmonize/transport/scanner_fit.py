@@ -1,7 +1,7 @@
 """Fitting a scanner's distortion to the gap between its site's mean matrix and the reference's."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from operator import itemgetter
 from typing import Self
@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from .correlation import identity, off_diagonal, to_correlation, unit_diagonal
-from .scanner import AVERAGE, Scanner
+from .scanner import AVERAGE, MIN_VARIANCE, Scanner
 from .shrinkage import NoiseModel
 from .summaries import Gap
 
@@ -24,6 +24,7 @@ TARGET_NOISE_SHARE = 0.6
 # Units in which each kind of parameter changes the loss about equally: levels, leaks, and the two patterns.
 STEPS = (0.03, 0.05, 0.1, 0.3)
 TRIAL_ITERATIONS, ITERATIONS = 20, 70
+CLEAR_ARTEFACT = 0.02
 CLOSE_CALL = 1.03  # a trial within this factor of the best one's loss may still win
 
 Parameters = list[Tensor]
@@ -48,6 +49,7 @@ class _Problem:
     target_variance: Tensor
     pairs: tuple[Tensor, ...]
     usual_leaks: Tensor
+    doubts_artefact: bool = True
 
     @classmethod
     def of(cls, gap: Gap, basis: Tensor, close: Tensor) -> Self:
@@ -75,12 +77,21 @@ class _Problem:
 
     def loss(self, blur_sign: int, values: Parameters) -> Tensor:
         """Negative log posterior. Distortion damps the target's noise, which must not count as a better fit."""
-        predicted, filtering = self.scanner(blur_sign, values).response(self.target, AVERAGE)
+        scanner = self.scanner(blur_sign, values)
+        predicted, filtering = scanner.response(self.target, AVERAGE)
         passed = (self.basis.T @ filtering @ self.basis).square()
         variance = self.own_variance + passed @ self.target_variance @ passed.T
         misfit = ((self.basis.T @ (predicted - self.mean) @ self.basis).square() / variance).sum() / 4
         patterns = (values[2] / NOISE_SPREAD).square().sum() + (values[3] / ARTEFACT_SPREAD).square().sum()
-        return misfit + (values[1].square() / self.usual_leaks).sum() + patterns / 2
+        freedom = self._artefact_freedom(scanner, variance.detach()) if self.doubts_artefact else 0
+        return misfit + (values[1].square() / self.usual_leaks).sum() + (patterns + freedom) / 2
+
+    def _artefact_freedom(self, scanner: Scanner, variance: Tensor) -> Tensor:
+        """Occam's factor. Without it an artefact appears from nothing, so that its pattern can fit noise."""
+        weakening = 1 / (1 + scanner.noise.detach()).clamp(min=MIN_VARIANCE)
+        along = (self.basis.T @ (scanner.artefact * weakening.sqrt())).square()
+        precision = self.basis.square() @ (variance.reciprocal() @ along) * weakening
+        return ((scanner.artefact_variance * ARTEFACT_SPREAD).square() * precision).log1p().sum()
 
 
 def _minimize(loss: Callable[[Parameters], Tensor], start: Parameters, iterations: int) -> Parameters:
@@ -106,6 +117,9 @@ def fit_scanner(gap: Gap, basis: Tensor, close: Tensor, draft: Scanner | None = 
     from it tries all four.
     """
     problem = _Problem.of(gap, basis, close)
+    if draft is not None and draft.artefact_variance.abs() > CLEAR_ARTEFACT:
+        # Doubt decides whether there is an artefact. Kept on, it would understate one that is there.
+        problem = replace(problem, doubts_artefact=False)
 
     def improve(sign: int, values: Parameters, iterations: int) -> tuple[float, int, Parameters]:
         values = _minimize(partial(problem.loss, sign), values, iterations)
