@@ -24,6 +24,7 @@ from bids_mrgan.errors import AppError, TemporaryError, UsageError
 from bids_mrgan.progress import progress
 
 from .resources import Resources
+from .slurm.plugin import SlurmPlugin
 
 # On import, so that it holds in every process that runs a step.
 logging.getLogger("nipype").handlers = [logging.NullHandler()]
@@ -120,6 +121,7 @@ def run_graph(
             "crashdump_dir": scratch,
             "crashfile_format": "txt",
             "create_report": False,
+            "job_finished_timeout": 30,  # for a result to show on a shared file system
             "local_hash_check": False,
             "poll_sleep_duration": 0.02 if isinstance(plugin, _Workers) else 2,
             "remove_unnecessary_outputs": False,
@@ -181,6 +183,9 @@ def _follow_parent() -> None:
 def _plugin(resources: Resources, parallel: bool, callback: Callable[[Node, str], None]) -> Iterator[Any]:
     name = resources.plugin or ("MultiProc" if parallel and resources.nprocs > 1 else "Linear")
     arguments = resources.plugin_args | {"status_callback": callback}
+    if name == "SLURM":
+        yield SlurmPlugin(arguments, resources.work_dir)
+        return
     if name != "MultiProc":
         # The Graph plugins return before their jobs have run.
         if name.endswith("Graph") or not hasattr(plugins, f"{name}Plugin"):

@@ -7,12 +7,12 @@ from functools import partial
 from bids_mrgan import __version__
 
 from ..resources import prepare_environment
-from . import atlas, demo, evaluate
+from . import atlas, demo, evaluate, slurm
 from .command import run_command
 from .parser import Parser
 
 # Each has `add_parser(subparsers)`, which sets the default `run` to a function of the parsed arguments.
-_TOOLS = (demo, atlas, evaluate)
+_TOOLS = (demo, atlas, evaluate, slurm)
 
 
 def main(argv: Sequence[str] | None = None) -> int:

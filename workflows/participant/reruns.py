@@ -31,12 +31,18 @@ def is_current(record: ScanRecord | None, job: Job, study: Study) -> bool:
     """Whether `record` and its files are what processing `job` would give. A failed scan is always tried again."""
     if record is None or record.status == "failed" or any(run.problem and run.data for run in job.scan.runs):
         return False
+    return was_attempted(record, job, study) and all((study.out_dir / name).exists() for name in record.files)
+
+
+def was_attempted(record: ScanRecord | None, job: Job, study: Study) -> bool:
+    """Whether `record` is the end of an attempt, good or bad, with the present inputs and settings."""
+    if record is None:
+        return False
     # Once DataLad has dropped the content, nothing says which space was fetched, but the record does.
     stamps = stamp_files(
         study.bids_dir, job.input_names(study) if job.scan.is_fetched else record.inputs, record.inputs
     )
-    same = fingerprint(stamps, job.settings(study)) == record.fingerprint
-    return same and all((study.out_dir / name).exists() for name in record.files)
+    return fingerprint(stamps, job.settings(study)) == record.fingerprint
 
 
 def reset(job: Job, earlier: ScanRecord | None, study: Study) -> None:

@@ -5,18 +5,12 @@ import logging
 import shlex
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from typing import Any
 
-from bids_mrgan.atlas.atlas import Atlas
-from bids_mrgan.atlas.store import AtlasStore
 from bids_mrgan.denoise.settings import Denoising
 from bids_mrgan.derivatives.dataset import write_parcels
-from bids_mrgan.derivatives.names import entity
 from bids_mrgan.derivatives.records import ScanRecord
 from bids_mrgan.errors import DataError, MissingInputError, UsageError
-from bids_mrgan.inputs.discovery import Dataset, find_dataset
-from bids_mrgan.inputs.selection import Selection
 from bids_mrgan.progress import progress
 from bids_mrgan.reports.subject import report_is_current
 
@@ -26,29 +20,18 @@ from ..resources import Resources
 from . import reruns
 from .dry_run import dry_run
 from .graph import StoredModel, init_participant_wf, needs_workers
+from .planning import fetch_atlas, plan_study
 from .scans import Outcome
 from .study import Job, Study
 from .summary import counted, log_some, summarize
 
 LOGGER = logging.getLogger(__name__)
-_INFANT_RADIUS = 35.0
 
 
 def run_participant(args: argparse.Namespace, resources: Resources, start: Callable[[], None]) -> int:
     """Run the level and return its exit code. `start` creates the output folder, once nothing stands in the way."""
-    denoising = _denoising(args)
     _check_model_options(args)
-    selection = Selection.from_options(
-        args.participant_label, args.session_id, args.task_id, args.bids_filter_file, args.space
-    )
-    atlas = Atlas.choose(AtlasStore.at(args.atlas_dir), args.atlas, args.atlas_labels)
-    dataset = find_dataset(args.bids_dir, selection, atlas)
-    if args.head_radius is None and dataset.pipeline == "NiBabies":
-        denoising = replace(denoising, head_radius=_INFANT_RADIUS)
-    study = Study(
-        args.bids_dir, args.out_dir, dataset.pipeline, dataset.atlas, denoising, args.min_time, args.min_coverage
-    )
-    jobs = _jobs(dataset, args)
+    jobs, study, selection = plan_study(args)
     if args.dry_run:
         _describe(jobs, study)
         return dry_run(jobs, study)
@@ -72,7 +55,7 @@ def _run(
     checked = progress(jobs, "Checking earlier results", unit="scan")
     current = {job.scan.name for job in checked if reruns.is_current(earlier.get(job.scan.name), job, study)}
     pending = [job for job in jobs if job.scan.name not in current]
-    _fetch_atlas(pending, study)
+    fetch_atlas(pending, study)
     start()
     _describe(jobs, study)
     if current:
@@ -103,49 +86,11 @@ def _withdraw(jobs: Sequence[Job], pending: Sequence[Job], earlier: dict[str, Sc
     return {job.scan.participant_id for job in pending} | {record.participant_id for record in retired}
 
 
-def _denoising(args: argparse.Namespace) -> Denoising:
-    return Denoising(
-        strategy=args.nuisance_regressors,
-        dummy_scans=args.dummy_scans,
-        fd_thresh=args.fd_thresh,
-        head_radius=Denoising.head_radius if args.head_radius is None else args.head_radius,
-        motion_filter_type=args.motion_filter_type,
-        band_stop_min=args.band_stop_min,
-        band_stop_max=args.band_stop_max,
-        lower_bpf=args.lower_bpf,
-        upper_bpf=args.upper_bpf,
-    )
-
-
 def _check_model_options(args: argparse.Namespace) -> None:
     if args.add_sites:
         raise UsageError("--add-sites learns from all of a site's scans, so it belongs to the group level.")
     if args.model and not (args.model / "model.json").is_file():
         raise MissingInputError(f"{args.model} has no model.json. Give --model a folder such as OUT_DIR/models/mrgan.")
-
-
-def _jobs(dataset: Dataset, args: argparse.Namespace) -> list[Job]:
-    jobs = [Job(scan) for scan in dataset.scans]
-    if args.motion_filter_type != "age" or all(job.is_series for job in jobs):
-        return jobs
-    from bids_mrgan.cohort.demographics import scan_ages
-    from bids_mrgan.cohort.sheets import ScanId
-
-    ids = [ScanId(entity(s.name, "sub") or "", entity(s.name, "ses"), entity(s.name, "task")) for s in dataset.scans]
-    ages = scan_ages(ids, dataset.root, demographics(args), infant=dataset.pipeline == "NiBabies")
-    if known := [age for age in ages if age is not None]:
-        LOGGER.info("Choosing the motion filter for ages from %.3g to %.3g years.", min(known), max(known))
-    return [Job(scan, age) for scan, age in zip(dataset.scans, ages, strict=True)]
-
-
-def _fetch_atlas(pending: Sequence[Job], study: Study) -> None:
-    """Get and check what the scans need now, so that a missing file stops the job at once."""
-    _ = study.atlas.digest
-    runs = [run for job in pending for run in job.scan.runs if run.kind != "series" and not run.problem]
-    for space in {run.space for run in runs}:
-        study.atlas.fetch(space)
-    for cohort in sorted({run.cohort or "" for run in runs if run.needs_cohort_warp}):
-        study.atlas.store.cohort_warp(cohort)
 
 
 def _describe(jobs: Sequence[Job], study: Study) -> None:

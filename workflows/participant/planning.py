@@ -1,0 +1,72 @@
+"""From the options to the scans that they select. Nothing here writes to the output folder."""
+
+import argparse
+import logging
+from collections.abc import Sequence
+from dataclasses import replace
+
+from bids_mrgan.atlas.atlas import Atlas
+from bids_mrgan.atlas.store import AtlasStore
+from bids_mrgan.denoise.settings import Denoising
+from bids_mrgan.derivatives.names import entity
+from bids_mrgan.inputs.discovery import Dataset, find_dataset
+from bids_mrgan.inputs.selection import Selection
+
+from ..cli.group_options import demographics
+from .study import Job, Study
+
+LOGGER = logging.getLogger(__name__)
+_INFANT_RADIUS = 35.0
+
+
+def plan_study(args: argparse.Namespace) -> tuple[list[Job], Study, Selection]:
+    denoising = _denoising(args)
+    selection = Selection.from_options(
+        args.participant_label, args.session_id, args.task_id, args.bids_filter_file, args.space
+    )
+    atlas = Atlas.choose(AtlasStore.at(args.atlas_dir), args.atlas, args.atlas_labels)
+    dataset = find_dataset(args.bids_dir, selection, atlas)
+    if args.head_radius is None and dataset.pipeline == "NiBabies":
+        denoising = replace(denoising, head_radius=_INFANT_RADIUS)
+    study = Study(
+        args.bids_dir, args.out_dir, dataset.pipeline, dataset.atlas, denoising, args.min_time, args.min_coverage
+    )
+    return _jobs(dataset, args), study, selection
+
+
+def fetch_atlas(pending: Sequence[Job], study: Study) -> None:
+    """Get and check what the scans need now, so that a missing file stops the job at once."""
+    _ = study.atlas.digest
+    runs = [run for job in pending for run in job.scan.runs if run.kind != "series" and not run.problem]
+    for space in {run.space for run in runs}:
+        study.atlas.fetch(space)
+    for cohort in sorted({run.cohort or "" for run in runs if run.needs_cohort_warp}):
+        study.atlas.store.cohort_warp(cohort)
+
+
+def _denoising(args: argparse.Namespace) -> Denoising:
+    return Denoising(
+        strategy=args.nuisance_regressors,
+        dummy_scans=args.dummy_scans,
+        fd_thresh=args.fd_thresh,
+        head_radius=Denoising.head_radius if args.head_radius is None else args.head_radius,
+        motion_filter_type=args.motion_filter_type,
+        band_stop_min=args.band_stop_min,
+        band_stop_max=args.band_stop_max,
+        lower_bpf=args.lower_bpf,
+        upper_bpf=args.upper_bpf,
+    )
+
+
+def _jobs(dataset: Dataset, args: argparse.Namespace) -> list[Job]:
+    jobs = [Job(scan) for scan in dataset.scans]
+    if args.motion_filter_type != "age" or all(job.is_series for job in jobs):
+        return jobs
+    from bids_mrgan.cohort.demographics import scan_ages
+    from bids_mrgan.cohort.sheets import ScanId
+
+    ids = [ScanId(entity(s.name, "sub") or "", entity(s.name, "ses"), entity(s.name, "task")) for s in dataset.scans]
+    ages = scan_ages(ids, dataset.root, demographics(args), infant=dataset.pipeline == "NiBabies")
+    if known := [age for age in ages if age is not None]:
+        LOGGER.info("Choosing the motion filter for ages from %.3g to %.3g years.", min(known), max(known))
+    return [Job(scan, age) for scan, age in zip(dataset.scans, ages, strict=True)]

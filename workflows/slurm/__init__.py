@@ -1,0 +1,1 @@
+"""Running both levels as Slurm jobs."""
