@@ -13,6 +13,8 @@ from typing import Any
 
 from bids_mrgan.errors import UsageError
 
+from .kernels import unpack_kernels
+
 _THREAD_VARIABLES = (
     "OMP_NUM_THREADS",
     "OPENBLAS_NUM_THREADS",
@@ -59,8 +61,11 @@ def limit_threads(threads: int) -> None:
 
 
 def prepare_environment(work_dir: Path | None = None) -> None:
-    """Turn off Nipype's version check and, without a writable home, give the libraries caches of this job's own."""
+    """Turn off Nipype's version check, and give the libraries caches of this job's own where they need them."""
     os.environ["NIPYPE_NO_ET"] = os.environ["NO_ET"] = "1"
+    kernels = os.environ.get("BIDS_MRGAN_KERNELS")
+    if kernels and not {"NUMBA_CACHE_DIR", "NUMBA_CPU_NAME"} & os.environ.keys():
+        os.environ.update(unpack_kernels(Path(kernels), _own_cache(work_dir) / "numba"))
     home = os.environ.get("HOME")
     if home and os.access(home, os.W_OK):
         return
@@ -68,12 +73,17 @@ def prepare_environment(work_dir: Path | None = None) -> None:
 
     store = AtlasStore.at()  # atlas files in a read-only home are still to be found there
     os.environ.update(BIDS_MRGAN_ATLAS_DIR=str(store.folder), TEMPLATEFLOW_HOME=str(store.templateflow))
+    cache = _own_cache(work_dir)
+    for variable in _CACHE_VARIABLES:
+        os.environ.setdefault(variable, str(cache / variable.lower()))
+
+
+def _own_cache(work_dir: Path | None) -> Path:
     if work_dir:
         work_dir.mkdir(parents=True, exist_ok=True)
     cache = Path(tempfile.mkdtemp(prefix="cache-", dir=work_dir))
     atexit.register(shutil.rmtree, cache, ignore_errors=True)
-    for variable in _CACHE_VARIABLES:
-        os.environ.setdefault(variable, str(cache / variable.lower()))
+    return cache
 
 
 def read_plugin_file(path: Path) -> tuple[str, dict[str, Any]]:
