@@ -5,6 +5,9 @@ import pytest
 
 os.environ["NIPYPE_NO_ET"] = "1"
 os.environ["BIDS_MRGAN_OFFLINE"] = "1"
+if "PYTEST_XDIST_WORKER" in os.environ:
+    # The workers already fill the processors, and thread pools that compete for them spin.
+    os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", MKL_NUM_THREADS="1", OMP_WAIT_POLICY="passive")
 
 
 @pytest.fixture(scope="session")
