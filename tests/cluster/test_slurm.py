@@ -90,14 +90,15 @@ def test_a_task_runs_its_own_batch_and_only_the_rest_is_submitted_again(cluster)
 
 def test_the_group_job_follows_the_array_however_that_ends(cluster):
     assert "job 41\n" in cluster.slurm("--submit")
+    logs = str(cluster.jobs).replace("%", "%%")
     assert cluster.calls("sbatch") == [
         ["--test-only", "group.sh"],
-        ["--parsable", "participant.sh"],
-        ["--parsable", "--dependency=afterany:41", "group.sh"],
+        ["--parsable", f"--output={logs}/participant-%a.log", "participant.sh"],
+        ["--parsable", f"--output={logs}/group.log", "--dependency=afterany:41", "group.sh"],
     ]
     cluster.study.participant("--participant-label", "001")
     cluster.slurm("--submit", "--participant-label", "001")
-    assert cluster.calls("sbatch")[3:] == [["--test-only", "group.sh"], ["--parsable", "group.sh"]]
+    assert [(call[-1], len(call)) for call in cluster.calls("sbatch")[3:]] == [("group.sh", 2), ("group.sh", 3)]
 
 
 def test_nothing_is_submitted_twice_or_by_halves(cluster):

@@ -31,9 +31,8 @@ def run_slurm(args: argparse.Namespace) -> int:
     _check_fit(found, container, args)
     batches = batches_of(found.unfinished, args.batch_size)
     tasks = f", in {counted(len(batches), 'task')} of up to {len(batches[0])}" if batches else ""
-    LOGGER.info(
-        "Of %s, the participant level has %d to do%s.", counted(found.subjects, "subject"), len(found.unfinished), tasks
-    )
+    subjects = counted(found.subjects, "subject")
+    LOGGER.info("Of %s, the participant level has %s to do%s.", subjects, f"{len(found.unfinished):,}", tasks)
     if args.dry_run:
         return 0
     # A folder of its own, so that jobs still in the queue keep their scripts and logs.
@@ -53,6 +52,8 @@ def _check_options(args: argparse.Namespace) -> None:
     if args.submit and not args.dry_run and not shutil.which("sbatch"):
         place = "outside the image" if is_inside_image() else "on a login node"
         raise UsageError(f"There is no sbatch here. Leave out --submit, and run the command that is printed {place}.")
+    if "\\" in str(args.out_dir):
+        raise UsageError(f"Slurm cannot write its logs in {args.out_dir}. Choose an OUT_DIR without a backslash.")
     wants_gpu = args.device.lower().startswith("cuda")
     if wants_gpu != bool(args.gpu) and args.device != "auto":
         raise UsageError("--gpu asks Slurm for a GPU and trains on it. Give it, or not, and leave out --device.")

@@ -54,7 +54,6 @@ def _array_directives(args: argparse.Namespace, name: str, tasks: int) -> list[s
     own = {
         "job-name": name,
         "array": f"1-{tasks}" + (f"%{args.max_running}" if args.max_running else ""),
-        "output": "participant-%a.log",
         "partition": args.partition,
     }
     return _directives(own, args.account, args.nprocs, args.mem_mb, args.time) + args.sbatch
@@ -63,7 +62,6 @@ def _array_directives(args: argparse.Namespace, name: str, tasks: int) -> list[s
 def _group_directives(args: argparse.Namespace, name: str) -> list[str]:
     own = {
         "job-name": name,
-        "output": "group.log",
         "partition": args.group_partition or args.partition,
         "gres": args.gpu and ("gpu:1" if args.gpu is True else f"gpu:{args.gpu}:1"),
     }
