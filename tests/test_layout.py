@@ -10,7 +10,7 @@ import pytest
 
 ROOT = Path(__file__).resolve().parents[1]
 LAYERS = [
-    "__version__ errors atomic progress reading numeric tables connectivity nn",
+    "__version__ errors atomic compiling progress reading numeric tables connectivity nn",
     "atlas",
     "inputs denoise harmonize",
     "derivatives",

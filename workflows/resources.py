@@ -54,6 +54,8 @@ def allocated_mem_mb() -> int:
 
 def limit_threads(threads: int) -> None:
     """Size the thread pools of the numerical libraries. Call it before they are imported."""
+    # By default an idle OpenMP thread spins for milliseconds, which makes a fit crawl when other programs are busy.
+    os.environ.setdefault("GOMP_SPINCOUNT", "5000")
     for variable in _THREAD_VARIABLES:
         # Numba refuses to run if this changes once it has started its threads.
         if variable != "NUMBA_NUM_THREADS" or "numba" not in sys.modules:

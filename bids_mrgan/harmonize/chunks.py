@@ -58,8 +58,8 @@ def read(fc: Matrices, rows: np.ndarray) -> np.ndarray:
     chunk = np.ascontiguousarray(fc[rows[0] : rows[-1] + 1] if consecutive else fc[rows], np.float32)
     # One row against its column finds a triangle or a non-matrix, without a second pass over the data.
     middle = chunk.shape[-1] // 2
-    lopsided = ~np.isclose(chunk[:, middle], chunk[:, :, middle], atol=1e-4, equal_nan=True).all(1)
-    refuse(lopsided, rows, "is not symmetric. Give whole matrices, not triangles")
+    lopsided = ~np.isclose(chunk[:, middle], chunk[:, :, middle], atol=1e-4, equal_nan=True)
+    refuse(lopsided.sum(1) > 0, rows, "is not symmetric. Give whole matrices, not triangles")
     diagonal = np.abs(np.einsum("nii->ni", chunk)) > 1e-6
     refuse(diagonal.sum(1) > 0, rows, "does not have a zero diagonal. Give Fisher z, and set the diagonal to 0")
     return chunk

@@ -5,11 +5,13 @@ from dataclasses import dataclass
 import numba
 import numpy as np
 
+from ..compiling import cached_kernel
 from ..progress import progress
 from .base import Study
 from .chunks import read, refuse_infinite, spans
 
 GAPPED_EDGES = 4096  # solved at a time; each has a design matrix of its own
+kernel = cached_kernel(parallel=True, fastmath={"contract"})
 
 
 @dataclass(frozen=True)
@@ -31,7 +33,7 @@ def to_matrices(edges: np.ndarray, parcels: int) -> np.ndarray:
     return padded.take(place, axis=-1)
 
 
-@numba.njit(parallel=True, cache=True, fastmath={"contract"})
+@kernel
 def _accumulate(fc: np.ndarray, sites: np.ndarray, x: np.ndarray, sums: np.ndarray, gaps: np.ndarray) -> None:
     scans, n, _ = fc.shape
     for turn in numba.prange(n):
@@ -101,7 +103,7 @@ def fit_edges(study: Study, slopes: np.ndarray | None = None) -> EdgeFit:
     return EdgeFit(*parts)
 
 
-@numba.njit(parallel=True, cache=True, fastmath={"contract"})
+@kernel
 def _rescale(
     fc: np.ndarray,
     sites: np.ndarray,

@@ -38,6 +38,10 @@ def _complete(study: Study, steps: SiteMap, row: int) -> Tensor:
     return steps.filling.complete(read(study.fc, np.array([row]))[0])
 
 
+def _readings(study: Study, steps: SiteMap, probe: Probe, rows: np.ndarray) -> Tensor:
+    return torch.stack(each(lambda row: probe.read(_complete(study, steps, row)), rows))
+
+
 def usual_frames(study: Study, site: int, steps: SiteMap) -> float:
     rows = sample(np.flatnonzero(study.sites == site), COUNTED_SCANS, np.random.default_rng(0))
     return float(np.median(each(lambda row: count_frames(torch.linalg.eigvalsh(_complete(study, steps, row))), rows)))
@@ -60,7 +64,7 @@ def read_site(study: Study, site: int, steps: SiteMap, population: Population, f
     assert steps.scanner is not None
     probe = Probe.of(steps.scanner, population)
     rows = sample(np.flatnonzero(study.sites == site), SITE_SCANS, np.random.default_rng([seed, site]))
-    readings = torch.stack(each(lambda row: probe.read(_complete(study, steps, row)), rows))
+    readings = _readings(study, steps, probe, rows)
     baseline = Baseline.of(probe, readings)
     route = Route(steps.scanner, probe, usual_frames(study, site, steps) / frames)
     return ScannerSite(route, baseline, baseline.tokens(readings).half(), len(np.unique(study.subjects[rows])))
@@ -115,9 +119,8 @@ def _paired(
     for number, (code, site) in enumerate(sites.items()):
         tokens, mine = pair_tokens(pairs, number, site.route), pairs.routes == number
         strengths, unseen = pairs.strengths[mine], torch.tensor(held[rows])[pairs.sources[mine]]
-        sizes = (
-            effects(site.route.scanner, closed_form.population).norm(dim=(1, 2)) * SPREADS
-        ) ** 2 * site.route.varying
+        changes = effects(site.route.scanner, closed_form.population).norm(dim=(1, 2))
+        sizes = (changes * SPREADS * site.route.varying).square()
         weights = (sizes / sizes.sum().clamp(min=1e-12)).expand(len(tokens), -1)
         taught.append((tokens[~unseen], strengths[~unseen], weights[~unseen]))
         checked[code] = replace(site, held_tokens=tokens[unseen], held_strengths=strengths[unseen])
@@ -148,8 +151,7 @@ def carried_material(study: Study, closed_form: ClosedForm, frames: float, prese
         rows.append(sample(np.flatnonzero((study.sites == site) & ~held), most, rng))
         matrices.append(units.standardize(steps.measure(read(study.fc, rows[-1]))))
         if scanner := sites.get(site):
-            readings = each(lambda row: scanner.route.probe.read(_complete(study, maps[site], row)), rows[-1])  # noqa: B023
-            tokens.append(scanner.baseline.tokens(torch.stack(readings)))
+            tokens.append(scanner.baseline.tokens(_readings(study, steps, scanner.route.probe, rows[-1])))
             corrections[site] = -effects(scanner.route.scanner, population) * SPREADS[:, None, None] / units.scale
         else:
             tokens.append(units.tokens(matrices[-1]))
