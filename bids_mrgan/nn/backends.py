@@ -1,8 +1,7 @@
 """Picking the implementation of the block's mixer."""
 
 import logging
-import math
-import time
+import timeit
 from collections.abc import Callable
 from functools import cache
 from importlib import import_module
@@ -61,7 +60,7 @@ def _fastest(device: torch.device) -> str:
 
 @torch.inference_mode(False)
 @torch.enable_grad()
-def _trial(mixer: Mixer, device: torch.device, batch: int = 8, tokens: int = 400, E: int = 512, R: int = 16) -> float:
+def _trial(mixer: Mixer, device: torch.device, batch: int = 16, tokens: int = 400, E: int = 768, R: int = 24) -> float:
     """Seconds for a forward and backward pass of a typical size. Raises if the values are wrong."""
     generator = torch.Generator().manual_seed(0)  # the caller's random numbers must not depend on this trial
     shapes = (TAPS, E), (E,), (R + 2 * STATES, E), (R, E), (E,), (E, STATES), (E,)
@@ -71,13 +70,14 @@ def _trial(mixer: Mixer, device: torch.device, batch: int = 8, tokens: int = 400
         expected = reference.mix(vz[:1], weights)
     half = has_bfloat16(device)
     vz = (vz.bfloat16() if half else vz).requires_grad_()
-    best = math.inf
-    for _ in range(4):
-        start = time.perf_counter()
+
+    def both_passes() -> tuple[Tensor, bool]:
         with torch.autocast(device.type, torch.bfloat16 if half else None, enabled=half):
             out = mixer(vz, weights)
         d_vz = torch.autograd.grad(out, [vz, *weights], out)[0]
-        if not ((out[:1] - expected).norm() < 0.05 * expected.norm() and d_vz.isfinite().all()):
-            raise ArithmeticError("its results are wrong")
-        best = min(best, time.perf_counter() - start)
-    return best
+        return out, bool(d_vz.isfinite().all())  # reading the answer waits for the GPU
+
+    out, finite = both_passes()
+    if not (finite and (out[:1] - expected).norm() < 0.05 * expected.norm()):
+        raise ArithmeticError("its results are wrong")
+    return min(timeit.repeat(both_passes, repeat=10, number=1))
