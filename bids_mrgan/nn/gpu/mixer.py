@@ -10,7 +10,7 @@ from ..reference import STATES, TAPS, Weights
 from . import kernels
 
 CHUNK = 8  # tokens between stored states
-# The sizes are the fastest of those tried on an H100, at width 384 and batch 16.
+# Chosen on an H100, at width 384 and batch 16. A chunk of 4 is faster backwards, but stores twice the states.
 TILE = {"TOKENS": 32, "CHANNELS": 64, "num_warps": 4}
 SUMMING_TILE = {"TOKENS": 16, "CHANNELS": 64, "num_warps": 1}  # one warp sums its tokens without shared memory
 SCAN = {"CHANNELS": 8, "num_warps": 1}
