@@ -161,7 +161,7 @@ def test_taking_a_batch_in_parts_gives_the_same_step(tiny_paper, study, monkeypa
         return [value for row in model.history_ for name, value in row.items() if name in TERMS]
 
     whole = first_losses()
-    monkeypatch.setattr(training, "CPU_PASS", 30 * 16 * 5)
+    monkeypatch.setattr(training, "CPU_PASS", 5000)
     assert_allclose(first_losses(), whole, rtol=1e-3, atol=1e-6)
 
 

@@ -30,7 +30,7 @@ WARM_UP = 0.05
 WEIGHT_DECAY = 0.05
 HISTORY_ROWS = 100  # for each stage
 # Tokens x blocks x width in one pass on a CPU. Larger batches are taken in parts, which bounds the memory.
-CPU_PASS = 2**24
+CPU_PASS = 20_000_000
 log = logging.getLogger(__name__)
 
 
@@ -121,7 +121,7 @@ class Trainer:
 
     def _update(self, owner: str, rate: float, find: Callable[..., Losses], batch: Any, *rest: Any) -> dict[str, float]:
         optimizer, size = self.optimizers[owner], len(batch[0])
-        cost = len(self.units.mean) * math.prod(self.preset.encoder)
+        cost = len(self.units.mean) * sum(map(math.prod, (self.preset.encoder, self.preset.decoder)), 1)
         part_size = max(1, CPU_PASS // cost) if self.device.type == "cpu" else size
         totals = torch.zeros((), device=self.device)
         for parts in zip(*(field.split(part_size) for field in batch), strict=True):

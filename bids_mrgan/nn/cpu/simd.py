@@ -15,6 +15,8 @@ from numba import extending, njit, types
 from numba.core import cgutils
 from numba.extending import models, overload, register_model
 
+from ...compiling import cached_kernel
+
 LANES = 16
 LOG2_E = 1.4426950408889634
 
@@ -163,14 +165,7 @@ def registers(_: Any, count: Any) -> Any:
     return kind(count), generate
 
 
-def kernel(function: Callable[..., Any]) -> Any:
-    """Compile an entry point, and keep it on disk if there is anywhere to write."""
-    try:
-        return njit(function, nogil=True, error_model="numpy", cache=True)
-    except RuntimeError:  # a read-only container with no home folder
-        return njit(function, nogil=True, error_model="numpy")
-
-
+kernel = cached_kernel(nogil=True, error_model="numpy")  # an entry point
 # Without Python wrappers or reference counts, these compile in half the time.
 _INTERNAL: Any = {"error_model": "numpy", "no_cpython_wrapper": True, "no_cfunc_wrapper": True, "_nrt": False}
 routine = njit(**_INTERNAL)
