@@ -12,7 +12,7 @@ from neuroCombat import neuroCombat
 from bids_mrgan import ComBat
 from bids_mrgan.harmonize.edgewise import to_matrices
 
-int = int  # neuroCombat needs it for a reference site
+vars(np)["int"] = int  # neuroCombat needs this removed alias for a reference site
 
 
 def main(scans=1206, parcels=400):
