@@ -13,7 +13,7 @@ from .. import reference
 
 N = tl.constexpr(reference.STATES)
 TAPS = tl.constexpr(reference.TAPS)
-LOG2_E = tl.constexpr(1.4426950408889634)
+LOG2_E = tl.constexpr(1.4426950408889634)  # goes on the right of a product, or the interpreter loses the tensor
 
 _kernel = triton.jit(do_not_specialize=["L"])  # one compilation serves any number of tokens
 
@@ -25,7 +25,7 @@ def _read(pointer, mask):
 
 @triton.jit
 def _sigmoid(x):
-    return 1.0 / (1.0 + tl.exp2(-LOG2_E * x))
+    return 1.0 / (1.0 + tl.exp2(-x * LOG2_E))
 
 
 @triton.jit
@@ -35,7 +35,7 @@ def _silu_slope(x, gate):
 
 @triton.jit
 def _softplus(x):
-    small = tl.exp2(-LOG2_E * tl.abs(x))
+    small = tl.exp2(-tl.abs(x) * LOG2_E)
     s = small / (2.0 + small)  # log(1 + small) = 2 atanh(s), which keeps the digits of a small step
     q = s * s
     series = 2.0 + q * (2 / 3 + q * (2 / 5 + q * (2 / 7 + q * (2 / 9 + q * (2 / 11 + q * 0.19)))))
@@ -144,7 +144,7 @@ def scan(
     sequence, e, k = _strand(E, CHANNELS)
     live = (e < E) | (E % CHANNELS == 0)
     own = tl.program_id(2) * E + e
-    rates = -LOG2_E * tl.exp(_read(A_log + own * N + k, live))
+    rates = -tl.exp(_read(A_log + own * N + k, live)) * LOG2_E
     bias, skip = _read(step_bias + own, live), _read(D + own, live)
     first = sequence * L * E + e
     B = selected + sequence * L * (R + 2 * N) + R + k
@@ -194,7 +194,7 @@ def scan_backward(
     sequence, e, k = _strand(E, CHANNELS)
     live = (e < E) | (E % CHANNELS == 0)
     own = tl.program_id(2) * E + e
-    rates = -LOG2_E * tl.exp(_read(A_log + own * N + k, live))
+    rates = -tl.exp(_read(A_log + own * N + k, live)) * LOG2_E
     bias, skip = _read(step_bias + own, live), _read(D + own, live)
     first = sequence * L * E + e
     B = selected + sequence * L * (R + 2 * N) + R + k
