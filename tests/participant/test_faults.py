@@ -130,6 +130,15 @@ def test_a_job_that_is_killed_leaves_no_worker_and_a_rerun_finishes_it(phantom, 
     assert_equals_a_clean_run(phantom)
 
 
+def test_a_rerun_removes_the_drafts_of_a_job_that_died_since_this_process_began(phantom):
+    phantom.add(RUN)
+    assert phantom.run() == 0
+    draft = next(phantom.out.glob("sub-*/func")) / ".0123.partial"
+    draft.write_text("half a table")
+    assert phantom.run() == 0
+    assert not draft.exists()
+
+
 def test_a_worker_that_is_killed_stops_the_job_with_a_message(phantom):
     add_subjects(phantom, 3)
     die = "import os; from bids_mrgan.workflows.participant import scans; scans._process = lambda *a, **k: os._exit(9)"

@@ -2,7 +2,6 @@
 
 import logging
 import os
-import time
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -19,7 +18,6 @@ from .writing import possible_files
 LOGGER = logging.getLogger(__name__)
 _UNFINISHED = "The participant level has not finished this scan. Run it again."
 _GONE = "Its input files are no longer in the dataset."
-_STARTED = time.time()
 
 
 def earlier_records(out_dir: Path, subjects: Sequence[str]) -> dict[str, ScanRecord]:
@@ -75,14 +73,14 @@ def retire(earlier: Iterable[ScanRecord], jobs: Sequence[Job], study: Study) -> 
     return retired
 
 
-def remove_drafts(out_dir: Path, scans: Iterable[str]) -> None:
-    """Remove what a killed job was writing. A living job's drafts are younger than this process."""
+def remove_drafts(out_dir: Path, scans: Iterable[str], started: float) -> None:
+    """Remove what a killed job was writing. A living job's drafts are younger than this run, which `started` then."""
     folders = {out_dir}
     for scan in scans:
         folders |= {names.func_dir(out_dir, scan), names.figure_path(out_dir, scan, "").parent}
     for draft in (draft for folder in folders for draft in folder.glob(".*.partial")):
         with suppress(OSError):
-            if draft.stat().st_mtime < _STARTED:
+            if draft.stat().st_mtime < started:
                 draft.unlink()
 
 

@@ -3,6 +3,7 @@
 import argparse
 import logging
 import shlex
+import time
 from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -30,13 +31,14 @@ LOGGER = logging.getLogger(__name__)
 
 def run_participant(args: argparse.Namespace, resources: Resources, start: Callable[[], None]) -> int:
     """Run the level and return its exit code. `start` creates the output folder, once nothing stands in the way."""
+    started = time.time()
     _check_model_options(args)
     jobs, study, selection = plan_study(args)
     if args.dry_run:
         _describe(jobs, study)
         return dry_run(jobs, study)
     model = args.model and StoredModel(args.model, demographics(args), frozenset(job.scan.name for job in jobs))
-    code = _run(jobs, selection.subjects, study, resources, model, start)
+    code = _run(jobs, selection.subjects, study, resources, model, start, started)
     given = ["--participants", str(args.participants)] if args.participants else []
     command = shlex.join(["bids_mrgan", str(args.bids_dir), str(args.out_dir), "group", *given])
     print(f"When every subject is done, harmonize and report with:\n  {command}", flush=True)
@@ -50,6 +52,7 @@ def _run(
     resources: Resources,
     model: StoredModel | None,
     start: Callable[[], None],
+    started: float,
 ) -> int:
     earlier = reruns.earlier_records(study.out_dir, labels)
     checked = progress(jobs, "Checking earlier results", unit="scan")
@@ -60,6 +63,7 @@ def _run(
     _describe(jobs, study)
     if current:
         LOGGER.info("Up to date already: %s.", counted(len(current), "scan"))
+    reruns.remove_drafts(study.out_dir, (job.scan.name for job in jobs), started)
     changed = _withdraw(jobs, pending, earlier, study)
     others = {job.scan.participant_id for job in jobs} - changed
     subjects = sorted(changed | {one for one in others if model or not report_is_current(study.out_dir, one)})
@@ -79,7 +83,6 @@ def _withdraw(jobs: Sequence[Job], pending: Sequence[Job], earlier: dict[str, Sc
     log_some(logging.WARNING, [f"{record.scan} is now excluded. {record.reason}" for record in retired])
     for job in progress(pending, "Preparing", unit="scan"):
         reruns.reset(job, earlier.get(job.scan.name), study)
-    reruns.remove_drafts(study.out_dir, (job.scan.name for job in jobs))
     write_parcels(study.out_dir, study.atlas.parcels)
     if (pending or retired) and (study.out_dir / "group.html").exists():
         LOGGER.warning("group.html and group/ do not reflect these scans until the group level is run again.")
