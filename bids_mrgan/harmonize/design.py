@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import pandas as pd
@@ -136,13 +136,6 @@ def _repeats(block: np.ndarray, others: list[np.ndarray]) -> bool:
     known = np.hstack([np.ones((len(block), 1)), *others])
     own = axes - known @ np.linalg.lstsq(known, axes)[0]
     return bool(np.linalg.svd(own, compute_uv=False).min() ** 2 < REPEATS)
-
-
-def fixed_by_site(values: Any, sites: ArrayLike) -> bool:
-    """Whether the effect of a covariate, or of some of its levels, cannot be told from that of site."""
-    table = as_table(pd.DataFrame({"value": pd.Series(values).reset_index(drop=True)}), len(values))
-    site_columns = indicators(as_labels(sites, "sites", len(table)))
-    return any(_repeats(block, [site_columns]) for block in Design.of(table).blocks(table).values())
 
 
 def age_ranges(sites: np.ndarray, table: pd.DataFrame) -> AgeRanges:

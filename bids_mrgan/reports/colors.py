@@ -5,7 +5,6 @@ from itertools import cycle
 
 INK, GREY, BLUE, RED = "#1c2430", "#8a93a0", "#0072b2", "#d55e00"
 METHOD_LABELS = {"raw": "Raw", "combat": "ComBat", "transport": "Transport", "mrgan": "MR-GAN"}
-METHOD_COLORS = {"raw": GREY, "combat": "#e69f00", "transport": "#009e73", "mrgan": BLUE}
 
 # Okabe and Ito's colour-blind-safe set, then Paul Tol's. No palette keeps twenty colours apart for every
 # reader, so each site has a marker as well.

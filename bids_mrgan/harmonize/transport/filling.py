@@ -1,6 +1,7 @@
 """Stand-ins for missing parcels and edges. Whole-matrix methods need them; none reaches the output."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -72,7 +73,7 @@ class Survey:
     counts: np.ndarray
     constant: Tensor
 
-    @property
+    @cached_property
     def pooled(self) -> np.ndarray:
         return self.sums.sum(0) / self.counts.sum(0).clip(1)
 

@@ -4,9 +4,9 @@ A person counts once however many visits they made. Sampling noise is carried as
 under random signs, which have the noise's whole covariance at the cost of a few matrices.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 
 import numpy as np
 import torch
@@ -138,7 +138,7 @@ def _steadied(site: SiteSummary, slopes: Tensor, pooled: Tensor) -> Tensor:
 
 
 def _pooled_noise(sites: Sequence[SiteSummary], slopes: Tensor, spare: int) -> Tensor:
-    return _total([site.noise(slopes) * ((site.subjects - 1) / spare) ** 0.5 for site in sites])
+    return _total(site.noise(slopes) * ((site.subjects - 1) / spare) ** 0.5 for site in sites)
 
 
 def pool(sites: Sequence[SiteSummary]) -> Population:
@@ -151,10 +151,10 @@ def pool(sites: Sequence[SiteSummary]) -> Population:
             "Add people, or name fewer covariates."
         )
     gram = np.sum([site.gram for site in sites], axis=0)
-    pooled = _total([site.mean * (site.subjects / subjects) for site in sites])
+    pooled = _total(site.mean * (site.subjects / subjects) for site in sites)
     # In these units each column's slopes have the noise of one person's residual.
     whitening = np.linalg.inv(np.linalg.cholesky(gram))
-    white = combine(whitening, _total([site.products for site in sites]))
+    white = combine(whitening, _total(site.products for site in sites))
     noise = _pooled_noise(sites, combine(whitening.T, white), spare)
     model = NoiseModel.of(noise, patterns(pooled))
     for column in white:
@@ -175,5 +175,5 @@ def pool(sites: Sequence[SiteSummary]) -> Population:
     )
 
 
-def _total(parts: list[Tensor]) -> Tensor:
-    return sum(parts[1:], parts[0])
+def _total(parts: Iterable[Tensor]) -> Tensor:
+    return reduce(torch.add, parts)
