@@ -5,7 +5,8 @@ import json
 from typing import Any
 
 from bids_mrgan import __version__, errors
-from bids_mrgan.workflows.cli.parser import LEVELS, absolute_path, build_parser
+from bids_mrgan.workflows.options.parser import LEVELS, build_parser
+from bids_mrgan.workflows.options.values import absolute_path
 
 # A File must exist before the run, and these need not.
 _MADE_BY_THE_RUN = ("out_dir", "work_dir")

@@ -9,7 +9,7 @@ from multiprocessing import get_context
 from pathlib import Path
 from typing import Any
 
-from bids_mrgan.workflows.kernels import GENERIC, numba_variables, targets
+from bids_mrgan.workflows.runtime.kernels import GENERIC, numba_variables, targets
 
 Signatures = dict[tuple[str, str], list[Any]]
 

@@ -11,9 +11,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from bids_mrgan.atomic import write_json
 from bids_mrgan.derivatives.names import func_dir
 from bids_mrgan.derivatives.tsv import write_series
+from bids_mrgan.files.atomic import write_json
 from bids_mrgan.progress import progress
 
 

@@ -1,7 +1,7 @@
 import pytest
 
 from bids_mrgan.errors import DataError, MissingInputError
-from bids_mrgan.tables import read_table
+from bids_mrgan.files.tables import read_table
 
 EXPECTED = {"id": ["01", "02"], "site": ["Boston, MA", "NA"], "age": ["1.5", ""]}
 

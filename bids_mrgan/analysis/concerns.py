@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from ..cohort.cells import counted, some
 from ..cohort.models import distinct
+from ..wording import counted, some
 from .results import Results
 
 _ALPHA = 0.01  # several checks are made on every study

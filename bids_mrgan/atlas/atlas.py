@@ -17,7 +17,7 @@ from nibabel.freesurfer.io import read_annot
 from numpy.typing import NDArray
 
 from ..errors import DataError, UsageError
-from ..reading import reading
+from ..files.reading import reading
 from . import files, schaefer
 from .cifti import Cifti, carry_labels, open_cifti
 from .parcels import Parcels, label_from_name, read_labels

@@ -15,7 +15,7 @@ from nibabel.nifti2 import Nifti2Header
 from numpy.typing import NDArray
 
 from ..errors import DataError
-from ..reading import reading
+from ..files.reading import reading
 from .volumes import check_size
 
 _CIFTI_EXTENSION = 32

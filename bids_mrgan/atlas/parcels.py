@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ..errors import DataError
-from ..tables import Table, read_table
+from ..files.tables import Table, read_table
 
 MAX_PARCELS = 2000
 UNASSIGNED = "Other"

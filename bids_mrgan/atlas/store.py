@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pooch
 
-from ..atomic import atomic
 from ..errors import DataError, MissingInputError
-from ..reading import reading
+from ..files.atomic import atomic
+from ..files.reading import reading
 from .files import ATLAS_FILES, COHORT_WARPS, Download
 
 LOGGER = logging.getLogger(__name__)

@@ -12,7 +12,7 @@ from nibabel.affines import apply_affine
 from numpy.typing import NDArray
 
 from ..errors import DataError
-from ..reading import reading
+from ..files.reading import reading
 
 MAX_VOXELS = 60_000_000  # the MNI template at 0.5 mm
 MAX_FRAMES = 50_000

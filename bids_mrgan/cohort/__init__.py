@@ -1,1 +1,1 @@
-"""Who is in the study: demographics, pooling, selection, and the matrices and models that belong to it."""
+"""Who is in the study: pooling, selection, and the matrices and models that belong to it."""

@@ -11,6 +11,8 @@ import pandas as pd
 
 from .. import __version__
 from ..atlas.parcels import Parcels
+from ..demographics.notes import Notes
+from ..demographics.settings import Demographics
 from ..derivatives.dataset import read_parcels
 from ..derivatives.names import matrix_path, sidecar_path, source_uri
 from ..derivatives.records import ScanRecord
@@ -20,10 +22,8 @@ from ..harmonize.base import Harmonizer
 from ..harmonize.loading import load_model
 from .datasets import main_dataset
 from .models import check_scans, coding_of, digest, model_id, protected_by, refuse_unknown_sites
-from .notes import Notes
 from .roster import Wanted, read_roster
 from .selection import drop_unknown
-from .settings import Demographics
 
 
 class Application:

@@ -7,11 +7,12 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from ..demographics.cells import name_key, to_number
+from ..demographics.notes import Notes
+from ..demographics.traits import SEX
 from ..errors import DataError
 from ..harmonize.design import check_design
-from .cells import name_key, some, to_number
-from .demographics import SEX
-from .notes import Notes
+from ..wording import some
 
 UNKNOWN = "unknown"
 _MOST_CODES = 5

@@ -5,12 +5,12 @@ import re
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from ..demographics.ages import unit_in
+from ..demographics.cells import cell_value, name_key
+from ..demographics.settings import UNITS_PER_YEAR, Demographics
 from ..derivatives.dataset import is_output
 from ..errors import DataError, MissingInputError
-from ..tables import Table, read_table
-from .ages import unit_in
-from .cells import cell_value, name_key
-from .settings import UNITS_PER_YEAR, Demographics
+from ..files.tables import Table, read_table
 
 _OPTIONS = ("site_column", "site_pattern", "age_column")
 _COLUMNS = ("name", "path", "participants", "age_unit", *_OPTIONS)

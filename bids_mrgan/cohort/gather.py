@@ -5,14 +5,14 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ..atlas.parcels import Parcels
+from ..demographics.notes import Notes
 from ..derivatives.dataset import read_parcels
 from ..derivatives.names import func_dir, matrix_path
 from ..derivatives.records import ScanRecord, read_records
 from ..derivatives.stamps import changed_files
 from ..errors import DataError, MissingInputError
-from .cells import counted, some
+from ..wording import counted, some
 from .datasets import Dataset
-from .notes import Notes
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from ..atomic import atomic
 from ..derivatives.tsv import read_matrix
+from ..files.atomic import atomic
 from ..harmonize.chunks import Matrices, spans
 from ..progress import progress
 

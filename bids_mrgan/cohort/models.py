@@ -9,12 +9,12 @@ from typing import Any
 import pandas as pd
 
 from ..atlas.parcels import Parcels
+from ..demographics.notes import Notes
 from ..errors import DataError
 from ..harmonize.base import Harmonizer
 from ..harmonize.loading import harmonizer_class
-from .cells import counted, some
+from ..wording import counted, some
 from .covariates import Coding, stored_coding
-from .notes import Notes
 from .settings import Training
 
 

@@ -8,10 +8,10 @@ from pathlib import Path
 import pandas as pd
 
 from ..atlas.parcels import Parcels, read_labels
-from ..atomic import write_json
 from ..derivatives.names import parcels_path
 from ..derivatives.stamps import stamp_files
 from ..errors import DataError, MissingInputError
+from ..files.atomic import write_json
 from .matrices import Stack, write_stack
 from .settings import Training
 from .study import Study

@@ -6,15 +6,16 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from ..demographics.ages import Rules, read_ages
+from ..demographics.cells import name_key, one_spelling, to_number
+from ..demographics.notes import Notes
+from ..demographics.sheets import ScanId, Sheets
+from ..demographics.traits import SEX, has_column, is_coded, read_sites, read_trait, trait_name
 from ..derivatives.names import matrix_path
 from ..derivatives.records import ScanRecord
 from ..errors import DataError
-from .ages import Rules, read_ages
-from .cells import name_key, one_spelling, some, to_number
+from ..wording import some
 from .datasets import Dataset
-from .demographics import SEX, has_column, is_coded, read_sites, read_trait, trait_name
-from .notes import Notes
-from .sheets import ScanId, Sheets
 
 MEASURES = (
     "mean_fd",

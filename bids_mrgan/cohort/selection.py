@@ -8,14 +8,15 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from ..demographics.cells import bare_label, cell_value, label_key, name_key
+from ..demographics.notes import Notes
+from ..demographics.sheets import SESSION_COLUMNS, SUBJECT_COLUMNS
 from ..derivatives.names import entity
 from ..errors import DataError, NoMatchError
-from ..tables import read_table
-from .cells import bare_label, cell_value, counted, label_key, name_key, some
-from .notes import Notes
+from ..files.tables import read_table
+from ..wording import counted, some
 from .roster import Roster
 from .settings import Selection
-from .sheets import SESSION_COLUMNS, SUBJECT_COLUMNS
 
 # Not the head radius, motion filter or dummy frames, which may rightly follow age or protocol.
 _ONE_FOR_A_SITE = ("strategy", "regressors", "fd_thresh", "lower_bpf", "upper_bpf")

@@ -8,19 +8,20 @@ import numpy as np
 import pandas as pd
 
 from ..atlas.parcels import Parcels
+from ..demographics.cells import cell_value, name_key, one_spelling, sex_label
+from ..demographics.notes import Notes
+from ..demographics.traits import SEX, trait_name
 from ..errors import DataError, UsageError
 from ..harmonize.base import Harmonizer
 from ..harmonize.design import MIN_SITE_SCANS, check_design, choose_reference
 from ..harmonize.loading import load_model
+from ..wording import counted, some
 from .apply import wanted_by
-from .cells import cell_value, counted, name_key, one_spelling, sex_label, some
 from .covariates import Coding, add_where_separable, is_numeric, named_coding
 from .datasets import Dataset, main_dataset, read_pool
-from .demographics import SEX, trait_name
 from .gather import gather
 from .holdout import choose_holdout, holdout_folds
 from .models import check_scans, person_keys, refuse_unknown_sites, unknown_sites
-from .notes import Notes
 from .roster import Roster, Wanted, read_roster
 from .selection import drop_odd_denoising, drop_unknown, require_motion, select
 from .settings import METHODS, GroupSettings, Training

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..errors import DataError
-from ..numeric import NumericTable
-from ..reading import read_json
+from ..files.numeric import NumericTable
+from ..files.reading import read_json
 
 MOTION = ("trans_x", "trans_y", "trans_z", "rot_x", "rot_y", "rot_z")
 _TISSUES = ("global_signal", "csf", "white_matter")

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..errors import DataError
-from ..numeric import NumericTable
+from ..files.numeric import NumericTable
 from .confounds import MOTION, Columns, non_steady_frames, read_regressors, regressor_names
 from .motion import filter_motion, framewise_displacement
 from .settings import Denoising

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from .. import __version__
 from ..atlas.parcels import Parcels, read_labels
-from ..atomic import write_json, write_text
 from ..errors import DataError, OutputError
+from ..files.atomic import write_json, write_text
 from .names import parcels_path, sidecar_path
 from .records import ScanRecord
 

@@ -5,8 +5,8 @@ from dataclasses import asdict, dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any, Literal
 
-from ..atomic import write_json
 from ..errors import DataError
+from ..files.atomic import write_json
 from .names import entity, record_path
 from .stamps import Stamps
 

@@ -12,8 +12,8 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from ..atomic import atomic, write_json
 from ..errors import DataError, MissingInputError
+from ..files.atomic import atomic, write_json
 from .names import sidecar_path
 
 _REDO = "Delete it and run the level that wrote it again."

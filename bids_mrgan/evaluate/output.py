@@ -8,10 +8,10 @@ import pandas as pd
 import polars as pl
 
 from .. import __version__
-from ..cohort.cells import some
 from ..cohort.models import digest
 from ..cohort.output import GroupOutput
 from ..derivatives.tsv import write_frame
+from ..wording import some
 from .prediction import Predictions
 from .scores import score
 from .settings import PROTOCOLS, Evaluation

@@ -6,11 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from ..cohort.cells import counted, name_key, some
-from ..cohort.settings import UNITS_PER_YEAR
+from ..demographics.cells import name_key
+from ..demographics.settings import UNITS_PER_YEAR
 from ..errors import DataError, UsageError
 from ..harmonize.design import MIN_SITE_SCANS, check_design
 from ..harmonize.folds import subject_folds
+from ..wording import counted, some
 from .settings import Evaluation
 
 log = logging.getLogger(__name__)

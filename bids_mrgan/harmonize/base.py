@@ -15,9 +15,10 @@ from numpy.typing import ArrayLike
 from .. import __version__
 from ..errors import DataError, UsageError
 from ..progress import progress
+from ..wording import listed
 from . import design as designs
 from .chunks import Matrices, check_shape, read, spans
-from .design import Design, as_labels, as_table, listed
+from .design import Design, as_labels, as_table
 from .storage import Arrays, write_model
 
 

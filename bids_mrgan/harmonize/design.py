@@ -1,6 +1,5 @@
 """The covariates that a harmonizer protects, and whether they can be told from site."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Self
 
@@ -9,6 +8,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from ..errors import DataError
+from ..wording import listed
 from .splines import natural_spline
 
 MIN_SITE_SCANS = 5
@@ -41,10 +41,6 @@ def as_table(covariates: pd.DataFrame | None, count: int) -> pd.DataFrame:
         twice = listed(table.columns[table.columns.duplicated()])
         raise DataError(f"The covariates have more than one column named {twice}. Keep one.")
     return table.reset_index(drop=True).infer_objects()
-
-
-def listed(names: Iterable[object]) -> str:
-    return ", ".join(repr(str(name)) for name in names)
 
 
 def log_age(age: np.ndarray) -> np.ndarray:

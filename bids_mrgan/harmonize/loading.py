@@ -5,8 +5,8 @@ from pathlib import Path
 from pkgutil import resolve_name
 
 from ..errors import UsageError
+from ..wording import listed
 from .base import Harmonizer
-from .design import listed
 from .storage import damaged, read_model
 
 # By name, so that using one never imports the libraries of another.

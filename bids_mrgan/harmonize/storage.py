@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import safetensors.numpy
 
-from ..atomic import atomic, write_json
 from ..errors import DataError, MissingInputError
+from ..files.atomic import atomic, write_json
 
 FORMAT_VERSION = 1
 Arrays = dict[str, np.ndarray]

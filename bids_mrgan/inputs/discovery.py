@@ -8,7 +8,7 @@ from pathlib import Path
 
 from ..atlas.atlas import FSL, INFANT, Atlas
 from ..errors import AppError, UsageError
-from ..numeric import read_header
+from ..files.numeric import read_header
 from . import refusals
 from .listing import functional_files, list_files, read_pipeline
 from .names import BidsFile, join, without

@@ -12,7 +12,7 @@ from nibabel.nifti1 import data_type_codes
 from numpy.typing import NDArray
 
 from ..errors import DataError
-from ..reading import reading
+from ..files.reading import reading
 
 
 def count_frames(path: Path) -> int:

@@ -15,7 +15,7 @@ from ..atlas.atlas import Atlas
 from ..atlas.cifti import open_cifti
 from ..atlas.volumes import Volume, open_nifti, read_volume, resample
 from ..errors import DataError
-from ..reading import reading
+from ..files.reading import reading
 from . import gifti
 from .averaging import Sums, parcel_sizes, sum_frames, sum_locations
 from .run import Run

@@ -8,7 +8,7 @@ from pathlib import Path
 from bids.layout import BIDSLayout, BIDSLayoutIndexer
 
 from ..errors import InvalidDatasetError
-from ..reading import read_json, reading
+from ..files.reading import read_json, reading
 from .names import BidsFile
 
 _FUNCTIONAL = r"_(bold|timeseries|regressors|outliers|motion|mask|preproc)\."

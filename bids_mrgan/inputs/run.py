@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from ..errors import DataError
-from ..reading import read_json
+from ..files.reading import read_json
 
 Kind = Literal["cifti", "volume", "gifti", "series"]
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from ..errors import UsageError
-from ..reading import read_json
+from ..files.reading import read_json
 from .names import BidsFile
 
 ANY = "*"

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from ..atlas.atlas import Atlas
 from ..errors import DataError
-from ..numeric import read_numeric
+from ..files.numeric import read_numeric
 from .run import Run, checked_repetition_time
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import jinja2
 
 from .. import __version__
-from ..atomic import write_text
+from ..files.atomic import write_text
 
 
 def number(value: float | None, digits: int = 2) -> str:

@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 from isal import igzip
 
-from ..atomic import atomic, write_json, write_text
 from ..derivatives.names import func_dir
 from ..derivatives.tsv import write_series
+from ..files.atomic import atomic, write_json, write_text
 from ..progress import progress
 from .cohort import FRAMES, REPETITION_TIME, generator, simulate_cohort, simulate_motion, simulate_series
 from .phantom import phantom

@@ -13,8 +13,8 @@ import boutiques
 import pytest
 from packaging.requirements import Requirement
 
-from bids_mrgan.workflows import kernels, resources
-from bids_mrgan.workflows.cli.parser import build_parser
+from bids_mrgan.workflows.options.parser import build_parser
+from bids_mrgan.workflows.runtime import kernels, resources
 
 ROOT = Path(__file__).resolve().parents[2]
 HASWELL = "fpu ssse3 fma cx16 sse4_1 sse4_2 movbe popcnt avx f16c lahf_lm abm bmi1 avx2 bmi2"

@@ -11,7 +11,8 @@ from studies import SmallStudy
 
 from bids_mrgan.derivatives.records import read_records
 from bids_mrgan.errors import TemporaryError
-from bids_mrgan.workflows.cli import parser, tools
+from bids_mrgan.workflows.cli import tools
+from bids_mrgan.workflows.options import parser
 from bids_mrgan.workflows.slurm import arguments, gate, run, scripts
 from bids_mrgan.workflows.slurm.survey import Survey
 

@@ -4,10 +4,11 @@ import pandas as pd
 import pytest
 
 from bids_mrgan.cohort.datasets import main_dataset
-from bids_mrgan.cohort.notes import Notes
 from bids_mrgan.cohort.roster import Wanted, read_roster
 from bids_mrgan.cohort.selection import select
-from bids_mrgan.cohort.settings import Demographics, Selection
+from bids_mrgan.cohort.settings import Selection
+from bids_mrgan.demographics.notes import Notes
+from bids_mrgan.demographics.settings import Demographics
 from bids_mrgan.derivatives.records import ScanRecord
 from bids_mrgan.errors import AppError, DataError, MissingInputError
 

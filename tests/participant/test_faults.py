@@ -141,7 +141,7 @@ def test_a_rerun_removes_the_drafts_of_a_job_that_died_since_this_process_began(
 
 def test_a_worker_that_is_killed_stops_the_job_with_a_message(phantom):
     add_subjects(phantom, 3)
-    die = "import os; from bids_mrgan.workflows.participant import scans; scans._process = lambda *a, **k: os._exit(9)"
+    die = "import os; from bids_mrgan.scans import processing; processing._process = lambda *a, **k: os._exit(9)"
     code, messages = finish(start(phantom, "--nprocs", 2, prelude=die))
     assert code == 75
     assert "worker process died" in messages

@@ -1,7 +1,7 @@
 import os
 
 from bids_mrgan.atlas.store import AtlasStore
-from bids_mrgan.workflows import resources
+from bids_mrgan.workflows.runtime import resources
 
 
 def test_the_allocation_is_the_lowest_limit(monkeypatch):

@@ -10,8 +10,10 @@ from functools import partial
 from bids_mrgan import __version__
 from bids_mrgan.errors import MissingInputError, OutputError, UnknownLevelError
 
-from ..logs import LOGGER, add_log_file
-from ..resources import (
+from ..options.parser import LEVELS, build_parser
+from ..runtime.command import run_command
+from ..runtime.logs import LOGGER, add_log_file
+from ..runtime.resources import (
     Resources,
     allocated_cpus,
     allocated_mem_mb,
@@ -19,8 +21,6 @@ from ..resources import (
     prepare_environment,
     read_plugin_file,
 )
-from .command import run_command
-from .parser import LEVELS, build_parser
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -5,7 +5,7 @@ from typing import Any
 
 from bids_mrgan.errors import MissingInputError
 
-from .parser import absolute_path
+from ..options.values import absolute_path
 
 
 def add_parser(subparsers: Any) -> None:

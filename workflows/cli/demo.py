@@ -9,8 +9,8 @@ from typing import Any
 from bids_mrgan.cohort.settings import METHODS
 from bids_mrgan.errors import OutputError
 
-from ..logs import LOGGER
-from .parser import absolute_path, number
+from ..options.values import absolute_path, number
+from ..runtime.logs import LOGGER
 
 _MAIN = "import sys; from bids_mrgan.workflows.cli.app import main; sys.exit(main())"
 

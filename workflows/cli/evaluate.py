@@ -8,9 +8,9 @@ from bids_mrgan.cohort.settings import METHODS
 from bids_mrgan.errors import UsageError
 from bids_mrgan.evaluate.settings import MODELS, PROTOCOLS, Evaluation
 
-from ..logs import add_log_file
-from ..resources import allocated_cpus, limit_threads
-from .parser import absolute_path, number
+from ..options.values import absolute_path, number
+from ..runtime.logs import add_log_file
+from ..runtime.resources import allocated_cpus, limit_threads
 
 
 def add_parser(subparsers: Any) -> None:

@@ -6,8 +6,9 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from . import group_options, participant_options
-from .parser import absolute_path, number
+from ..options import group as group_options
+from ..options import participant as participant_options
+from ..options.values import absolute_path, number
 
 
 def add_parser(subparsers: Any) -> None:

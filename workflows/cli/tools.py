@@ -6,10 +6,10 @@ from functools import partial
 
 from bids_mrgan import __version__
 
-from ..resources import prepare_environment
+from ..options.parser import Parser
+from ..runtime.command import run_command
+from ..runtime.resources import prepare_environment
 from . import atlas, demo, evaluate, slurm
-from .command import run_command
-from .parser import Parser
 
 # Each has `add_parser(subparsers)`, which sets the default `run` to a function of the parsed arguments.
 _TOOLS = (demo, atlas, evaluate, slurm)

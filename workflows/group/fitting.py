@@ -9,15 +9,15 @@ from pathlib import Path
 import numpy as np
 
 from bids_mrgan.analysis.judge import can_judge
-from bids_mrgan.atomic import atomic
-from bids_mrgan.cohort.cells import counted
 from bids_mrgan.cohort.models import coding_of, model_id, new_harmonizer, record_scans
 from bids_mrgan.errors import AppError, DataError, TemporaryError
+from bids_mrgan.files.atomic import atomic
 from bids_mrgan.harmonize.base import Harmonizer
 from bids_mrgan.harmonize.chunks import Subset
 from bids_mrgan.harmonize.loading import load_model
 from bids_mrgan.harmonize.storage import read_model
 from bids_mrgan.reports.colors import METHOD_LABELS
+from bids_mrgan.wording import counted
 
 from .job import Job, remove_older
 

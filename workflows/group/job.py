@@ -15,11 +15,11 @@ import numpy as np
 import safetensors.numpy
 
 from bids_mrgan import __version__
-from bids_mrgan.atomic import atomic, write_json
 from bids_mrgan.cohort.matrices import Stack, write_stack
 from bids_mrgan.cohort.models import digest, harmonizer_settings
 from bids_mrgan.cohort.study import Study
 from bids_mrgan.derivatives.stamps import Stamps, stamp_files
+from bids_mrgan.files.atomic import atomic, write_json
 
 T = TypeVar("T")
 

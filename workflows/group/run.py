@@ -8,16 +8,16 @@ from functools import partial
 from nipype import Workflow
 
 from bids_mrgan.analysis.tables import write_scans
-from bids_mrgan.cohort.cells import counted, some
 from bids_mrgan.cohort.models import model_id
 from bids_mrgan.cohort.study import Study, assemble
 from bids_mrgan.errors import DataError
 from bids_mrgan.harmonize.mrgan.distributed import is_writer
-from bids_mrgan.reports.subject import report_is_current
+from bids_mrgan.reports.subject.page import report_is_current
+from bids_mrgan.wording import counted, some
 
-from ..cli.group_options import group_settings
-from ..graph import add_step, run_graph
-from ..resources import Resources, limit_threads
+from ..options.group import group_settings
+from ..runtime.graph import add_step, run_graph
+from ..runtime.resources import Resources, limit_threads
 from . import steps
 from .fitting import assist, copy_model, fit_method, is_judged
 from .housekeeping import clear_outdated, clear_results, link_pooled, only_writer

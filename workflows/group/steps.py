@@ -16,12 +16,12 @@ from bids_mrgan.analysis.results import ModelFacts, Results, networks_of
 from bids_mrgan.analysis.summary import Chunks, Summary, summarize
 from bids_mrgan.analysis.tables import write_tables
 from bids_mrgan.cohort.apply import Application
-from bids_mrgan.cohort.cells import counted
 from bids_mrgan.cohort.matrices import chunks
 from bids_mrgan.cohort.models import digest, model_id, protected_by
 from bids_mrgan.cohort.output import study_path, write_study
 from bids_mrgan.reports.colors import METHOD_LABELS
-from bids_mrgan.reports.subject import write_subject_report
+from bids_mrgan.reports.subject.page import write_subject_report
+from bids_mrgan.wording import counted
 
 from .fitting import is_current, open_model
 from .job import Job, keep, recall

@@ -6,10 +6,10 @@ from dataclasses import replace
 from bids_mrgan.derivatives.records import ScanRecord
 from bids_mrgan.errors import AppError
 from bids_mrgan.progress import progress
+from bids_mrgan.scans.processing import Outcome, failure
+from bids_mrgan.scans.screening import Screened, judge_scan, screen_run
+from bids_mrgan.scans.study import Job, Study
 
-from .scans import Outcome, failure
-from .screening import Screened, judge_scan, screen_run
-from .study import Job, Study
 from .summary import summarize
 
 _THRESHOLDS = (0.2, 0.3, 0.5)

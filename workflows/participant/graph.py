@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING, TypeVar
 
 from nipype import Node, Workflow
 
-from bids_mrgan.cohort.settings import Demographics
+from bids_mrgan.demographics.settings import Demographics
 from bids_mrgan.derivatives.records import read_records
+from bids_mrgan.scans.processing import process_scans
+from bids_mrgan.scans.study import Job, Study
 
-from ..graph import add_step
-from ..resources import Resources
-from .scans import process_scans
-from .study import Job, Study
+from ..runtime.graph import add_step
+from ..runtime.resources import Resources
 
 if TYPE_CHECKING:
     from bids_mrgan.cohort.apply import Applied
@@ -84,7 +84,7 @@ def harmonize(model: StoredModel, study: Study, **_finished: object) -> "Applied
 
 
 def write_reports(out_dir: Path, subjects: Sequence[str], **_finished: object) -> None:
-    from bids_mrgan.reports.subject import report_is_current, write_subject_report
+    from bids_mrgan.reports.subject.page import report_is_current, write_subject_report
 
     for subject in subjects:
         if not report_is_current(out_dir, subject):

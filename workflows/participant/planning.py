@@ -11,9 +11,9 @@ from bids_mrgan.denoise.settings import Denoising
 from bids_mrgan.derivatives.names import entity
 from bids_mrgan.inputs.discovery import Dataset, find_dataset
 from bids_mrgan.inputs.selection import Selection
+from bids_mrgan.scans.study import Job, Study
 
-from ..cli.group_options import demographics
-from .study import Job, Study
+from ..options.group import demographics
 
 LOGGER = logging.getLogger(__name__)
 _INFANT_RADIUS = 35.0
@@ -62,8 +62,8 @@ def _jobs(dataset: Dataset, args: argparse.Namespace) -> list[Job]:
     jobs = [Job(scan) for scan in dataset.scans]
     if args.motion_filter_type != "age" or all(job.is_series for job in jobs):
         return jobs
-    from bids_mrgan.cohort.demographics import scan_ages
-    from bids_mrgan.cohort.sheets import ScanId
+    from bids_mrgan.demographics.sheets import ScanId
+    from bids_mrgan.demographics.traits import scan_ages
 
     ids = [ScanId(entity(s.name, "sub") or "", entity(s.name, "ses"), entity(s.name, "task")) for s in dataset.scans]
     ages = scan_ages(ids, dataset.root, demographics(args), infant=dataset.pipeline == "NiBabies")

@@ -13,18 +13,19 @@ from bids_mrgan.derivatives.dataset import write_parcels
 from bids_mrgan.derivatives.records import ScanRecord
 from bids_mrgan.errors import DataError, MissingInputError, UsageError
 from bids_mrgan.progress import progress
-from bids_mrgan.reports.subject import report_is_current
+from bids_mrgan.reports.subject.page import report_is_current
+from bids_mrgan.scans import reruns
+from bids_mrgan.scans.processing import Outcome
+from bids_mrgan.scans.study import Job, Study
+from bids_mrgan.wording import counted
 
-from ..cli.group_options import demographics
-from ..graph import run_graph
-from ..resources import Resources
-from . import reruns
+from ..options.group import demographics
+from ..runtime.graph import run_graph
+from ..runtime.resources import Resources
 from .dry_run import dry_run
 from .graph import StoredModel, init_participant_wf, needs_workers
 from .planning import fetch_atlas, plan_study
-from .scans import Outcome
-from .study import Job, Study
-from .summary import counted, log_some, summarize
+from .summary import log_some, summarize
 
 LOGGER = logging.getLogger(__name__)
 

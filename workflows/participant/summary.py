@@ -5,8 +5,8 @@ from collections import Counter
 from collections.abc import Sequence
 
 from bids_mrgan.errors import DataError
-
-from .scans import Outcome
+from bids_mrgan.scans.processing import Outcome
+from bids_mrgan.wording import counted
 
 LOGGER = logging.getLogger(__name__)
 _SHOWN = 20
@@ -34,7 +34,3 @@ def log_some(level: int, messages: Sequence[str]) -> None:
         LOGGER.log(level if number < _SHOWN else logging.DEBUG, "%s", message)
     if len(messages) > _SHOWN:
         LOGGER.log(level, "... and %d more, which are in logs/.", len(messages) - _SHOWN)
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"

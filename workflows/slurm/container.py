@@ -71,7 +71,7 @@ def _pooled(args: argparse.Namespace) -> list[Path]:
         return []
     from bids_mrgan.cohort.datasets import main_dataset, read_pool
 
-    from ..cli.group_options import demographics
+    from ..options.group import demographics
 
     datasets = read_pool(args.pool, main_dataset(args.bids_dir, args.out_dir, demographics(args)))
     paths = [path for one in datasets for path in (one.root, one.source, one.demographics.participants) if path]

@@ -8,14 +8,14 @@ import argparse
 import sys
 from collections.abc import Sequence
 
-from bids_mrgan.cohort.cells import counted, some
 from bids_mrgan.errors import AppError, TemporaryError
+from bids_mrgan.scans import reruns
+from bids_mrgan.wording import counted, some
 
-from ..cli.command import run_command
-from ..cli.parser import build_parser
-from ..logs import LOGGER
-from ..participant import reruns
+from ..options.parser import build_parser
 from ..participant.planning import plan_study
+from ..runtime.command import run_command
+from ..runtime.logs import LOGGER
 
 
 def settle(argv: Sequence[str]) -> None:

@@ -11,10 +11,10 @@ import time
 import uuid
 from pathlib import Path
 
-from bids_mrgan.atomic import write_text
 from bids_mrgan.errors import AppError, MissingInputError, UsageError
+from bids_mrgan.files.atomic import write_text
+from bids_mrgan.wording import counted
 
-from ..participant.summary import counted
 from .arguments import study_arguments
 from .container import RUNTIMES, Container, container_for, is_inside_image
 from .scripts import batches_of, render_scripts

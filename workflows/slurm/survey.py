@@ -14,15 +14,15 @@ from importlib.metadata import version
 
 from bids_mrgan.derivatives.dataset import check_output, writes_into
 from bids_mrgan.errors import MissingInputError, OutputError
+from bids_mrgan.scans import reruns
+from bids_mrgan.scans.screening import blank_record
+from bids_mrgan.scans.study import Job, Study
 
-from ..cli.command import run_command
-from ..cli.group_options import group_settings
-from ..cli.parser import build_parser
-from ..participant import reruns
+from ..options.group import group_settings
+from ..options.parser import build_parser
 from ..participant.planning import fetch_atlas, plan_study
-from ..participant.screening import blank_record
-from ..participant.study import Job, Study
 from ..participant.summary import log_some
+from ..runtime.command import run_command
 
 
 @dataclass(frozen=True)
@@ -74,10 +74,10 @@ def _check_inputs(pending: Sequence[Job], jobs: Sequence[Job]) -> None:
 
 def _check_group(args: argparse.Namespace, jobs: Sequence[Job], study: Study) -> None:
     """The group level's options, and the tables' sites, ages and covariates."""
-    from bids_mrgan.cohort.cells import name_key
     from bids_mrgan.cohort.datasets import main_dataset, read_pool
-    from bids_mrgan.cohort.notes import Notes
     from bids_mrgan.cohort.roster import Wanted, read_roster
+    from bids_mrgan.demographics.cells import name_key
+    from bids_mrgan.demographics.notes import Notes
     from bids_mrgan.derivatives.records import read_records
 
     settings = group_settings(argparse.Namespace(**vars(args) | {"bids_filter_file": None}))

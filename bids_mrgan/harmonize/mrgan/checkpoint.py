@@ -14,8 +14,8 @@ import safetensors.torch
 import torch
 from torch import nn
 
-from ...atomic import atomic
 from ...errors import TemporaryError
+from ...files.atomic import atomic
 from .distributed import is_writer
 
 INTERVAL = 60  # seconds

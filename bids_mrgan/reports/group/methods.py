@@ -5,8 +5,8 @@ from typing import Any
 
 from ... import __version__
 from ...analysis.results import Results
-from ...cohort.cells import counted
 from ...cohort.models import distinct
+from ...wording import counted
 
 REFERENCES = {
     "Bell and McCaffrey, 2002": "Bell RM, McCaffrey DF. Bias reduction in standard errors for linear regression with "

@@ -10,7 +10,8 @@ from itertools import product
 import numpy as np
 
 from ..errors import DataError
-from .cells import counted, label_key, some, to_number
+from ..wording import counted, some
+from .cells import label_key, to_number
 from .notes import Notes
 from .settings import UNITS_PER_YEAR, Demographics
 from .sheets import ScanId, Sheet, Sheets

@@ -7,10 +7,9 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from bids_mrgan.derivatives import names
-from bids_mrgan.derivatives.records import ScanRecord, read_records, write_record
-from bids_mrgan.derivatives.stamps import fingerprint, stamp_files
-
+from ..derivatives import names
+from ..derivatives.records import ScanRecord, read_records, write_record
+from ..derivatives.stamps import fingerprint, stamp_files
 from .screening import blank_record
 from .study import Job, Study
 from .writing import possible_files

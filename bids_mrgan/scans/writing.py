@@ -7,13 +7,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from bids_mrgan import __version__
-from bids_mrgan.atomic import write_text
-from bids_mrgan.derivatives import names
-from bids_mrgan.derivatives.records import ScanRecord
-from bids_mrgan.inputs.images import Extraction
-from bids_mrgan.reports import subject_figures
-
+from .. import __version__
+from ..derivatives import names
+from ..derivatives.records import ScanRecord
+from ..files.atomic import write_text
+from ..inputs.images import Extraction
+from ..reports.subject import figures as subject_figures
 from .screening import Screened
 from .study import Job, Study
 
@@ -37,7 +36,7 @@ def possible_files(job: Job, study: Study) -> list[Path]:
 
 def write_run(run: Measured, job: Job, study: Study, *, is_used: bool) -> list[Path]:
     """Write a run's figures and, if its frames are used, its series and coverage. Returns the files."""
-    from bids_mrgan.derivatives import tsv  # polars: see `graph._Workers`
+    from ..derivatives import tsv  # polars: see `runtime.workers`
 
     name, parcels, files = run.screened.run.name, study.atlas.parcels, []
     for kind, svg in _figures(run, study).items():
@@ -58,7 +57,7 @@ def write_run(run: Measured, job: Job, study: Study, *, is_used: bool) -> list[P
 
 
 def write_matrix_of(record: ScanRecord, matrix: NDArray[np.float32], study: Study) -> list[Path]:
-    from bids_mrgan.derivatives import tsv
+    from ..derivatives import tsv
 
     out, path = study.out_dir, names.matrix_path(study.out_dir, record.scan, record.atlas)
     used = [names.series_path(out, run.run, record.atlas) for run in record.runs if run.status == "done"]

@@ -5,13 +5,12 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ..errors import DataError
+from ..wording import some
 from .ages import Rules, read_ages
-from .cells import name_key, sex_label, some, to_number
+from .cells import name_key, sex_label, to_number
 from .notes import Notes
 from .settings import Demographics
 from .sheets import ScanId, Sheet, Sheets
-
-__all__ = ["SEX", "ScanId", "has_column", "is_coded", "read_sites", "read_trait", "scan_ages", "trait_name"]
 
 SEX = "sex"
 _OTHER_NAMES = {SEX: ("sex", "gender"), "site": ("site", "site_id", "site_name")}

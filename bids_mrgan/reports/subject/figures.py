@@ -7,11 +7,11 @@ import numpy as np
 from nibabel.orientations import apply_orientation, inv_ornt_aff, io_orientation
 from numpy.typing import NDArray
 
-from ..atlas.parcels import Parcels
-from ..atlas.volumes import Volume
-from ..connectivity import standardize
-from . import subject_drawing as draw
-from .colors import BLUE, INK, RED
+from ...atlas.parcels import Parcels
+from ...atlas.volumes import Volume
+from ...connectivity import standardize
+from ..colors import BLUE, INK, RED
+from . import drawing as draw
 
 KINDS = ("signal", "coverage", "overlay")
 Floats = NDArray[np.floating]

@@ -9,18 +9,17 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from bids_mrgan.denoise.settings import MIN_DEGREES_OF_FREEDOM, Denoising
-from bids_mrgan.derivatives.records import RunRecord, ScanRecord
-from bids_mrgan.errors import DataError, MissingInputError
-from bids_mrgan.inputs.images import read_timing
-from bids_mrgan.inputs.run import Run, checked_repetition_time
-from bids_mrgan.inputs.series import Series, read_series
-from bids_mrgan.numeric import NumericTable, read_numeric
-
+from ..denoise.settings import MIN_DEGREES_OF_FREEDOM, Denoising
+from ..derivatives.records import RunRecord, ScanRecord
+from ..errors import DataError, MissingInputError
+from ..files.numeric import NumericTable, read_numeric
+from ..inputs.images import read_timing
+from ..inputs.run import Run, checked_repetition_time
+from ..inputs.series import Series, read_series
 from .study import Job, Study
 
 if TYPE_CHECKING:
-    from bids_mrgan.denoise.design import Design
+    from ..denoise.design import Design
 
 
 @dataclass(frozen=True)
@@ -124,7 +123,7 @@ def _run_record(run: Run, tr: float, kept: NDArray[np.bool_], fd: NDArray[np.flo
 
 
 def _design(run: Run, settings: Denoising, check_image: bool) -> "Design":
-    from bids_mrgan.denoise.design import make_design  # SciPy's filters take most of a second to import
+    from ..denoise.design import make_design  # SciPy's filters take most of a second to import
 
     confounds, metadata = _confounds(run, settings), run.metadata()
     frames, tr = len(confounds or ()), metadata.get("RepetitionTime")

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from .errors import DataError
+from ..errors import DataError
 from .reading import reading
 
 _MISSING = ["n/a", "N/A", "NA", "na"]

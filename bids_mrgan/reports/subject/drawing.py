@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageColor
 
-from .colors import GREY, INK
+from ..colors import GREY, INK
 
 WIDTH = 1120
 Palette = NDArray[np.uint8]

@@ -3,10 +3,11 @@
 import argparse
 import re
 
-from bids_mrgan.cohort.settings import METHODS, UNITS_PER_YEAR, Demographics, GroupSettings, Selection, Training
+from bids_mrgan.cohort.settings import METHODS, GroupSettings, Selection, Training
+from bids_mrgan.demographics.settings import UNITS_PER_YEAR, Demographics
 from bids_mrgan.errors import UsageError
 
-from .parser import absolute_path, number
+from .values import absolute_path, number
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from ..derivatives.names import entity
 from ..errors import DataError, MissingInputError
-from ..tables import Table, read_table
+from ..files.tables import Table, read_table
 from .cells import bare_label, cell_value, label_key, name_key
 
 SUBJECT_COLUMNS = ("participant_id", "participant", "subject_id", "subject", "sub_id", "sub", "src_subject_id", "id")

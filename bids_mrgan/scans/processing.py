@@ -9,12 +9,11 @@ from typing import TypeVar
 
 import numpy as np
 
-from bids_mrgan.connectivity import fisher_z_matrix, missing_parcels
-from bids_mrgan.derivatives.records import ScanRecord, write_record
-from bids_mrgan.derivatives.stamps import fingerprint, stamp_files
-from bids_mrgan.errors import AppError, DataError
-from bids_mrgan.inputs.images import Extraction, extract
-
+from ..connectivity import fisher_z_matrix, missing_parcels
+from ..derivatives.records import ScanRecord, write_record
+from ..derivatives.stamps import fingerprint, stamp_files
+from ..errors import AppError, DataError
+from ..inputs.images import Extraction, extract
 from .screening import Screened, blank_record, judge_scan, screen_run
 from .study import Job, Study
 from .writing import Measured, write_matrix_of, write_run
@@ -85,7 +84,7 @@ def _measure(screened: Screened, study: Study) -> Measured:
         cleaned = screened.series.values
         extraction = Extraction(cleaned, np.isfinite(cleaned[0]).astype(float))
     elif screened.design:
-        from bids_mrgan.denoise.clean import clean
+        from ..denoise.clean import clean
 
         extraction = extract(screened.run, study.atlas, study.min_coverage)
         if len(extraction.series) != screened.design.dummy_frames + len(screened.kept):

@@ -55,13 +55,3 @@ def one_spelling(names: Iterable[str], preferred: Iterable[str] = ()) -> dict[st
 
 def sex_label(text: str) -> str:
     return _SEXES.get(text.casefold(), text)
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
-def some(names: Iterable[object], limit: int = 5) -> str:
-    """The first few names, for a message."""
-    texts = [str(name) for name in names]
-    return ", ".join(texts[:limit]) + (f" and {len(texts) - limit:,} more" if len(texts) > limit else "")

@@ -4,11 +4,11 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from bids_mrgan import __version__
-from bids_mrgan.atlas.atlas import Atlas
-from bids_mrgan.denoise.settings import Denoising, breathing_band
-from bids_mrgan.errors import DataError
-from bids_mrgan.inputs.run import Scan
+from .. import __version__
+from ..atlas.atlas import Atlas
+from ..denoise.settings import Denoising, breathing_band
+from ..errors import DataError
+from ..inputs.run import Scan
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 
 from bids_mrgan.errors import AppError, OutputError, TemporaryError
 
-from ..logs import LOGGER, terminal_log
+from .logs import LOGGER, terminal_log
 
 IO_ERROR = 74
 _CANNOT_CREATE = (errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOTDIR, errno.EEXIST)

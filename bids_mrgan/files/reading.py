@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from .errors import AppError, DataError, MissingInputError
+from ..errors import AppError, DataError, MissingInputError
 
 
 def require_file(path: Path) -> None:

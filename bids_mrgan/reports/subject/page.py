@@ -4,15 +4,15 @@ from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 
-from ..atlas.parcels import Parcels, read_labels
-from ..connectivity import missing_parcels
-from ..derivatives import names
-from ..derivatives.records import ScanRecord, read_records
-from ..errors import AppError
-from . import subject_figures
-from .colors import METHOD_LABELS
-from .page import write_page
-from .subject_drawing import data_uri
+from ...atlas.parcels import Parcels, read_labels
+from ...connectivity import missing_parcels
+from ...derivatives import names
+from ...derivatives.records import ScanRecord, read_records
+from ...errors import AppError
+from ..colors import METHOD_LABELS
+from ..page import write_page
+from . import figures as draw
+from .drawing import data_uri
 
 
 @dataclass(frozen=True)
@@ -52,12 +52,12 @@ def _scan(out_dir: Path, record: ScanRecord) -> _Scan:
 
 
 def _stored_figures(out_dir: Path, run: str) -> dict[str, str]:
-    paths = {kind: names.figure_path(out_dir, run, kind) for kind in subject_figures.KINDS}
+    paths = {kind: names.figure_path(out_dir, run, kind) for kind in draw.KINDS}
     return {kind: data_uri(path.read_text(encoding="utf-8")) for kind, path in paths.items() if path.exists()}
 
 
 def _matrices(out_dir: Path, record: ScanRecord) -> tuple[dict[str, str], list[str]]:
-    from ..derivatives.tsv import read_matrix  # polars stays out of a process that only checks reports
+    from ...derivatives.tsv import read_matrix  # polars stays out of a process that only checks reports
 
     table = names.parcels_path(out_dir, record.atlas)
     parcels = _parcels(table, record.atlas, table.stat().st_mtime_ns if table.exists() else 0)
@@ -67,9 +67,9 @@ def _matrices(out_dir: Path, record: ScanRecord) -> tuple[dict[str, str], list[s
         if (path := names.matrix_path(out_dir, record.scan, record.atlas, method)).exists():
             harmonized = read_matrix(path, parcels.names)
             panels = {"Raw": raw, label: harmonized, f"{label} minus raw": harmonized - raw}
-            figures[label] = data_uri(subject_figures.matrices(panels, parcels))
+            figures[label] = data_uri(draw.matrices(panels, parcels))
     missing = [name for name, absent in zip(parcels.names, missing_parcels(raw), strict=True) if absent]
-    return figures or {"": data_uri(subject_figures.matrices({"Raw": raw}, parcels))}, missing
+    return figures or {"": data_uri(draw.matrices({"Raw": raw}, parcels))}, missing
 
 
 @lru_cache(maxsize=2)

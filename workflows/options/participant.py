@@ -4,7 +4,7 @@ import argparse
 
 from bids_mrgan.denoise.settings import MOTION_FILTERS, STRATEGIES, Denoising
 
-from .parser import absolute_path, number
+from .values import absolute_path, number
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:

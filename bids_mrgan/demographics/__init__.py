@@ -1,0 +1,1 @@
+"""Each scan's site, age and other traits, from the tables that people keep."""

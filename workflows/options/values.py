@@ -1,0 +1,28 @@
+"""Types for the arguments of both commands."""
+
+import argparse
+import math
+from collections.abc import Callable
+from pathlib import Path
+from typing import TypeVar
+
+N = TypeVar("N", int, float)
+
+
+def absolute_path(text: str) -> Path:
+    """An argument type. Nipype runs each node in a folder of its own, so no path may stay relative."""
+    return Path(text).expanduser().resolve()
+
+
+def number(kind: type[N], low: float = 0, high: float = math.inf) -> Callable[[str], N]:
+    """An argument type for a finite number from `low` to `high`."""
+
+    def convert(text: str) -> N:
+        value = kind(text)
+        if not (math.isfinite(value) and low <= value <= high):
+            allowed = f"at least {low}" if high == math.inf else f"from {low} to {high}"
+            raise argparse.ArgumentTypeError(f"must be {allowed}, not {text}")
+        return value
+
+    convert.__name__ = kind.__name__
+    return convert
