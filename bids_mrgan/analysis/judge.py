@@ -5,8 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from ..harmonize.design import indicators
 from .networks import Networks
-from .regression import age_scale, biology, indicators, residuals, span
+from .regression import age_scale, biology, residuals, span
 from .summary import mean_of_present
 
 MIN_FREEDOM = 5

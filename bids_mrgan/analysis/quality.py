@@ -6,8 +6,9 @@ import numpy as np
 import pandas as pd
 from scipy import special, stats
 
+from ..harmonize.design import indicators
 from .networks import edges
-from .regression import biology, indicators, residuals, span
+from .regression import biology, residuals, span
 from .summary import Chunks
 
 MIN_FREEDOM = 10

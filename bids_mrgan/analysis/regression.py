@@ -37,12 +37,6 @@ class AgeBasis:
         return np.column_stack(columns[: len(self.knots)])
 
 
-def indicators(values: ArrayLike) -> np.ndarray:
-    """A column of zeros and ones for each distinct value, in sorted order."""
-    levels, codes = np.unique(np.asarray(values), return_inverse=True)
-    return np.eye(len(levels))[codes]
-
-
 def biology(covariates: pd.DataFrame, terms: int = 3) -> np.ndarray:
     """Design columns for a smooth age and every other covariate. They need not be independent."""
     ages = covariates["age"].to_numpy(float)

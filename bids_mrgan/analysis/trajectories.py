@@ -8,7 +8,8 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from .regression import AgeBasis, age_scale, clustered_fit, indicators, residuals, span
+from ..harmonize.design import indicators
+from .regression import AgeBasis, age_scale, clustered_fit, residuals, span
 
 ALL_SITES = "all"
 MIN_SUBJECTS = 6

@@ -40,9 +40,7 @@ def write_stack(path: Path, files: Sequence[Path], names: Sequence[str]) -> Stac
             raise OSError(errno.ENOSPC, f"The matrices need {size / 1e9:.2g} GB here", str(path.parent))
         np.lib.format.write_array_header_1_0(stream, {"descr": "<f4", "fortran_order": False, "shape": shape})
         for file in progress(files, "Reading matrices", unit="scan"):
-            matrix = read_matrix(file, names)
-            # Parsers return columns, and a symmetric matrix need not be turned round.
-            stream.write(np.ascontiguousarray(matrix.T if matrix.flags.f_contiguous else matrix, "<f4").data)
+            stream.write(read_matrix(file, names).astype("<f4", copy=False).data)
     return Stack(path, shape)
 
 

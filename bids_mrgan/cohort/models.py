@@ -12,7 +12,7 @@ from ..atlas.parcels import Parcels
 from ..demographics.notes import Notes
 from ..errors import DataError
 from ..harmonize.base import Harmonizer
-from ..harmonize.loading import harmonizer_class
+from ..harmonize.loading import harmonizer_class, load_model
 from ..wording import counted, some
 from .covariates import Coding, stored_coding
 from .settings import Training
@@ -36,6 +36,13 @@ def new_harmonizer(
 ) -> Harmonizer:
     machine: dict[str, Any] = {"device": device, "checkpoint_dir": checkpoint_dir} if method == "mrgan" else {}
     return harmonizer_class(method)(**harmonizer_settings(method, training) | machine)
+
+
+def load_on(folder: Path, device: str) -> Harmonizer:
+    model = load_model(folder)
+    if "device" in model.unstored:
+        vars(model)["device"] = device
+    return model
 
 
 def model_id(folder: Path) -> str:

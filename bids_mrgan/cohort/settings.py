@@ -5,8 +5,6 @@ from pathlib import Path
 
 from ..demographics.settings import Demographics
 
-METHODS = ("mrgan", "transport", "combat")
-
 
 @dataclass(frozen=True)
 class Selection:

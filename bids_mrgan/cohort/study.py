@@ -15,6 +15,7 @@ from ..errors import DataError, UsageError
 from ..harmonize.base import Harmonizer
 from ..harmonize.design import MIN_SITE_SCANS, check_design, choose_reference
 from ..harmonize.loading import load_model
+from ..harmonize.methods import METHODS
 from ..wording import counted, some
 from .apply import wanted_by
 from .covariates import Coding, add_where_separable, is_numeric, named_coding
@@ -24,7 +25,7 @@ from .holdout import choose_holdout, holdout_folds
 from .models import check_scans, person_keys, refuse_unknown_sites, unknown_sites
 from .roster import Roster, Wanted, read_roster
 from .selection import drop_odd_denoising, drop_unknown, require_motion, select
-from .settings import METHODS, GroupSettings, Training
+from .settings import GroupSettings, Training
 
 _MOST_SPLITS = 8
 

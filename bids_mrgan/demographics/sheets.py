@@ -1,6 +1,5 @@
 """The tables that describe a dataset's people and visits, and which of their rows belong to a scan."""
 
-import json
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -8,7 +7,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ..derivatives.names import entity
-from ..errors import DataError, MissingInputError
+from ..errors import MissingInputError
+from ..files.reading import read_json
 from ..files.tables import Table, read_table
 from .cells import bare_label, cell_value, label_key, name_key
 
@@ -165,10 +165,7 @@ class Sheets:
 
 def _sidecar(table: Path) -> dict[str, Any]:
     path = table.with_suffix(".json")
-    try:
-        return dict(json.loads(path.read_bytes())) if path.exists() else {}
-    except (ValueError, TypeError) as error:
-        raise DataError(f"{path} is not a JSON object ({error}). Correct it or remove it.") from error
+    return read_json(path) if path.exists() else {}
 
 
 def _no_table(folder: Path) -> str:

@@ -31,13 +31,15 @@ _NOT_IN_BIDS = (
 )
 
 
-def check_output(out_dir: Path, bids_dir: Path) -> None:
-    """Refuse an output folder in which writing could damage the input or another pipeline's results."""
-    if out_dir == bids_dir or out_dir in bids_dir.parents or writes_into(out_dir, bids_dir):
+def check_folders(bids_dir: Path, out_dir: Path, work_dir: Path | None) -> None:
+    """Refuse folders in which writing could damage the input or another pipeline's results."""
+    if out_dir == bids_dir or out_dir in bids_dir.parents or _writes_into(out_dir, bids_dir):
         raise OutputError(
             f"The output folder {out_dir} overlaps the input folder {bids_dir}, which is never written to. "
             "Choose a folder beside it."
         )
+    if work_dir and _writes_into(work_dir, bids_dir):
+        raise OutputError(f"The work folder {work_dir} is inside the input folder. Choose one outside it.")
     if out_dir.exists() and not out_dir.is_dir():
         raise OutputError(f"{out_dir} is a file. Choose a folder for the output.")
     # Listed before the description is read: a job that starts alongside writes its description first.
@@ -47,7 +49,7 @@ def check_output(out_dir: Path, bids_dir: Path) -> None:
         raise OutputError(f"{out_dir} holds {owner or 'another dataset'}, not {NAME} results. Choose a new folder.")
 
 
-def writes_into(folder: Path, bids_dir: Path) -> bool:
+def _writes_into(folder: Path, bids_dir: Path) -> bool:
     """Whether `folder` is part of the input dataset. BIDS sets its `derivatives/<name>` aside for other datasets."""
     return folder.is_relative_to(bids_dir) and bids_dir / "derivatives" not in folder.parents
 

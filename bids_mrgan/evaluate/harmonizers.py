@@ -8,11 +8,10 @@ import numpy as np
 import pandas as pd
 
 from .. import __version__
-from ..cohort.models import digest, harmonizer_settings, new_harmonizer
+from ..cohort.models import digest, harmonizer_settings, load_on, new_harmonizer
 from ..cohort.output import GroupOutput
 from ..harmonize.base import Harmonizer
 from ..harmonize.chunks import Matrices, Subset
-from ..harmonize.loading import load_model
 
 log = logging.getLogger(__name__)
 
@@ -29,13 +28,6 @@ def fitted(method: str, group: GroupOutput, fc: Matrices, rows: np.ndarray, stor
         model.fit(Subset(fc, rows), scans["site"], covariates, scans["subject"]).save(folder)
         shutil.rmtree(checkpoints, ignore_errors=True)
     return load_on(folder, device)
-
-
-def load_on(folder: Path, device: str) -> Harmonizer:
-    model = load_model(folder)
-    if "device" in model.unstored:
-        vars(model)["device"] = device
-    return model
 
 
 def blind_covariates(covariates: pd.DataFrame, taught: np.ndarray, age: float, count: int) -> pd.DataFrame:

@@ -7,10 +7,11 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 
+from ..cohort.models import load_on
 from ..cohort.output import GroupOutput
 from ..harmonize.base import Harmonizer
 from ..harmonize.chunks import Matrices, Subset
-from .harmonizers import blind_covariates, fitted, load_on
+from .harmonizers import blind_covariates, fitted
 from .ridge import Ridge
 from .settings import Evaluation
 from .split import Fold, ages_in_days, plan_folds, train_and_test

@@ -122,8 +122,10 @@ def _knots(x: np.ndarray) -> list[float]:
     return np.unique(np.quantile(x, np.linspace(0, 1, count), method="nearest")).tolist() if distinct > 1 else []
 
 
-def indicators(labels: np.ndarray) -> np.ndarray:
-    return (labels[:, None] == np.unique(labels)).astype(float)
+def indicators(values: ArrayLike) -> np.ndarray:
+    """A column of zeros and ones for each distinct value, in sorted order."""
+    levels, codes = np.unique(np.asarray(values), return_inverse=True)
+    return np.eye(len(levels))[codes]
 
 
 def _repeats(block: np.ndarray, others: list[np.ndarray]) -> bool:

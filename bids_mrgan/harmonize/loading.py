@@ -7,10 +7,8 @@ from pkgutil import resolve_name
 from ..errors import UsageError
 from ..wording import listed
 from .base import Harmonizer
+from .methods import METHODS
 from .storage import damaged, read_model
-
-# By name, so that using one never imports the libraries of another.
-METHODS = {"combat": "combat:ComBat", "transport": "transport:Transport", "mrgan": "mrgan.estimator:MRGAN"}
 
 
 def harmonizer_class(method: str) -> type[Harmonizer]:

@@ -34,10 +34,16 @@ def damaged(folder: Path, cause: str) -> DataError:
     return DataError(f"The model in {folder} is damaged: {cause}. Copy the whole folder again, or fit it anew.")
 
 
-def read_model(folder: Path) -> tuple[dict[str, Any], Arrays]:
+def description_path(folder: Path) -> Path:
+    """Refuses a folder that holds no model."""
     path = folder / "model.json"
     if not path.is_file():
         raise MissingInputError(f"{folder} has no model.json. Name a model's own folder, such as OUT_DIR/models/mrgan.")
+    return path
+
+
+def read_model(folder: Path) -> tuple[dict[str, Any], Arrays]:
+    path = description_path(folder)
     try:
         description = json.loads(path.read_bytes())
         if (version := description["format_version"]) != FORMAT_VERSION:

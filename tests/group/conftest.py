@@ -3,7 +3,6 @@ from studies import SmallStudy
 
 from bids_mrgan.reports.group import page
 from bids_mrgan.simulate.cohort import simulate_cohort
-from bids_mrgan.workflows.group import steps
 
 
 @pytest.fixture(scope="session")
@@ -21,4 +20,4 @@ def study(processed, tmp_path):
 def without_figures(monkeypatch):
     """Drawing takes most of a small run. tests/reports covers it."""
     monkeypatch.setattr(page, "_figures", lambda *_: ())
-    monkeypatch.setattr(steps, "write_subject_report", lambda *_: None)
+    monkeypatch.setattr("bids_mrgan.reports.subject.page.write_subject_report", lambda *_: None)

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from bids_mrgan import __version__
-from bids_mrgan.errors import MissingInputError, OutputError, UnknownLevelError
+from bids_mrgan.errors import MissingInputError, UnknownLevelError
 
 from ..options.parser import LEVELS, build_parser
 from ..runtime.command import run_command
@@ -38,7 +38,10 @@ def _run(argv: list[str], terminal: logging.Handler) -> int | None:
     resources = _resources(args)
     # The participant level spreads scans over the processors; the group level spreads each product.
     limit_threads(resources.nprocs if args.analysis_level == "group" else 1)
-    _check_folders(args, resources)
+    from bids_mrgan.derivatives.dataset import check_folders
+
+    check_folders(args.bids_dir, args.out_dir, args.work_dir)
+    prepare_environment(None if args.dry_run else resources.work_dir)
 
     def start() -> None:
         _start(args, resources, argv)
@@ -61,15 +64,6 @@ def _resources(args: argparse.Namespace) -> Resources:
         plugin=plugin,
         plugin_args=plugin_args,
     )
-
-
-def _check_folders(args: argparse.Namespace, resources: Resources) -> None:
-    from bids_mrgan.derivatives.dataset import check_output, writes_into
-
-    check_output(args.out_dir, args.bids_dir)
-    if writes_into(resources.work_dir, args.bids_dir):
-        raise OutputError(f"The work folder {resources.work_dir} is inside the input folder. Choose one outside it.")
-    prepare_environment(None if args.dry_run else resources.work_dir)
 
 
 def _start(args: argparse.Namespace, resources: Resources, argv: list[str]) -> None:

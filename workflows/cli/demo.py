@@ -6,13 +6,11 @@ import subprocess
 import sys
 from typing import Any
 
-from bids_mrgan.cohort.settings import METHODS
 from bids_mrgan.errors import OutputError
+from bids_mrgan.harmonize.methods import METHODS
 
 from ..options.values import absolute_path, number
 from ..runtime.logs import LOGGER
-
-_MAIN = "import sys; from bids_mrgan.workflows.cli.app import main; sys.exit(main())"
 
 
 def add_parser(subparsers: Any) -> None:
@@ -40,7 +38,9 @@ def run(args: argparse.Namespace) -> int:
         arguments = [str(argument) for argument in (study, results, *options)]
         LOGGER.info("$ bids_mrgan %s", shlex.join(arguments))
         # Each level sizes its thread pools as it starts, so each gets a process of its own.
-        if code := subprocess.run([sys.executable, "-P", "-c", _MAIN, *arguments], check=False).returncode:
+        if code := subprocess.run(
+            [sys.executable, "-P", "-m", "bids_mrgan.workflows", *arguments], check=False
+        ).returncode:
             return code
     print(f"Open the report: {results / 'group.html'}")
     return 0

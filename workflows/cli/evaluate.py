@@ -4,9 +4,9 @@ import argparse
 import re
 from typing import Any
 
-from bids_mrgan.cohort.settings import METHODS
 from bids_mrgan.errors import UsageError
 from bids_mrgan.evaluate.settings import MODELS, PROTOCOLS, Evaluation
+from bids_mrgan.harmonize.methods import METHODS
 
 from ..options.values import absolute_path, number
 from ..runtime.logs import add_log_file
@@ -75,7 +75,7 @@ def _settings(args: argparse.Namespace) -> Evaluation:
         train_sites=tuple(args.train),
         test_sites=tuple(args.test),
         age_days=args.age_days and tuple(args.age_days),
-        methods=tuple(method for method in ("combat", "transport", "mrgan") if method in wanted),
+        methods=tuple(method for method in reversed(METHODS) if method in wanted),
         model=args.model,
         protocol=args.protocol,
         folds=args.folds,

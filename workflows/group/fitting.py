@@ -14,12 +14,12 @@ from bids_mrgan.errors import AppError, DataError, TemporaryError
 from bids_mrgan.files.atomic import atomic
 from bids_mrgan.harmonize.base import Harmonizer
 from bids_mrgan.harmonize.chunks import Subset
-from bids_mrgan.harmonize.loading import load_model
 from bids_mrgan.harmonize.storage import read_model
 from bids_mrgan.reports.colors import METHOD_LABELS
 from bids_mrgan.wording import counted
 
-from .job import Job, remove_older
+from .cache import remove_older
+from .job import Job
 
 LOGGER = logging.getLogger(__name__)
 _LONGEST_WAIT = 4 * 3600
@@ -45,13 +45,6 @@ def is_current(job: Job, method: str, holdout: bool = False) -> bool:
     if job.is_stored(method) and not job.study.new_sites:
         return model_id(folder) == job.stored
     return stored.get("fit_key") == job.fit_key(method, holdout)
-
-
-def open_model(job: Job, folder: Path) -> Harmonizer:
-    model = load_model(folder)
-    if "device" in model.get_params():
-        vars(model)["device"] = job.study.settings.device
-    return model
 
 
 def copy_model(source: Path, target: Path) -> None:
@@ -120,7 +113,7 @@ def _fitted(job: Job, method: str, holdout: bool) -> Harmonizer:
 
 
 def _extended(job: Job, holdout: bool) -> Harmonizer:
-    study, model = job.study, open_model(job, job.stored_dir)
+    study, model = job.study, job.open_model(job.stored_dir)
     ages = study.table.groupby("site")["age"].agg(["min", "max"])
     waiting = list(study.new_sites)
     while waiting:

@@ -12,11 +12,11 @@ from pathlib import Path
 
 from bids_mrgan.analysis.tables import TABLES
 from bids_mrgan.cohort.apply import Application
-from bids_mrgan.cohort.settings import METHODS
 from bids_mrgan.derivatives.names import sidecar_path
 from bids_mrgan.errors import TemporaryError
 from bids_mrgan.files.atomic import write_json
 from bids_mrgan.harmonize.loading import load_model
+from bids_mrgan.harmonize.methods import METHODS
 
 from .fitting import is_current, provenance
 from .job import Job

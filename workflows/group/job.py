@@ -3,48 +3,22 @@
 Every name holds a digest of what the result depends on, so one that exists is current.
 """
 
-import json
-import shutil
-from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, TypeVar
 
 import numpy as np
-import safetensors.numpy
 
 from bids_mrgan import __version__
 from bids_mrgan.cohort.matrices import Stack, write_stack
-from bids_mrgan.cohort.models import digest, harmonizer_settings
+from bids_mrgan.cohort.models import digest, harmonizer_settings, load_on
 from bids_mrgan.cohort.study import Study
-from bids_mrgan.derivatives.stamps import Stamps, stamp_files
-from bids_mrgan.files.atomic import atomic, write_json
-
-T = TypeVar("T")
+from bids_mrgan.harmonize.base import Harmonizer
 
 
 def work_folder(work_dir: Path, out_dir: Path) -> Path:
     """Several outputs may share one work folder."""
     return work_dir / ("group" if work_dir.is_relative_to(out_dir) else f"group-{digest(str(out_dir))}")
-
-
-class Checksums:
-    """Checksums of files, read again only if they look different from the last run's."""
-
-    def __init__(self, folder: Path) -> None:
-        self._path = folder / "stamps.json"
-        try:
-            self._stamps: Stamps = json.loads(self._path.read_bytes())
-        except (OSError, ValueError):
-            self._stamps = {}
-
-    def __call__(self, files: Sequence[Path]) -> list[str]:
-        self._stamps = stamp_files(Path(), map(str, files), self._stamps)
-        return [self._stamps[str(file)]["content"] for file in files]
-
-    def save(self) -> None:
-        write_json(self._path, self._stamps)
 
 
 @dataclass(frozen=True)
@@ -95,6 +69,9 @@ class Job:
             return self.out_dir / "models" / method
         return self.work / f"{method}-{'holdout' if holdout else 'all'}-{self.fit_key(method, holdout)}"
 
+    def open_model(self, folder: Path) -> Harmonizer:
+        return load_on(folder, self.study.settings.device)
+
     def checkpoint_dir(self, method: str, holdout: bool) -> Path:
         return self.work / f"{method}-checkpoint-{self.fit_key(method, holdout)}"
 
@@ -121,27 +98,3 @@ class Job:
         """Remove large files that an earlier, interrupted run left and this one cannot use."""
         for path in {*self.work.glob(".*.partial"), *self.work.glob("matrices-*.npy")} - {self.stack.path}:
             path.unlink()
-
-
-def keep(path: Path, make: Callable[[], Any]) -> Path:
-    """Store a dataclass of arrays and JSON values at `path`, unless it is there already."""
-    if not path.exists():
-        fields = vars(make())
-        arrays = {name: np.ascontiguousarray(value) for name, value in fields.items() if isinstance(value, np.ndarray)}
-        others = {name: json.dumps(value) for name, value in fields.items() if name not in arrays}
-        with atomic(path) as draft:
-            draft.write_bytes(safetensors.numpy.save(arrays, others))
-        remove_older(path)
-    return path
-
-
-def recall(kind: Callable[..., T], path: Path) -> T:
-    with safetensors.safe_open(path, "numpy") as file:
-        others = {name: json.loads(text) for name, text in (file.metadata() or {}).items()}
-        return kind(**{name: file.get_tensor(name) for name in file.keys()}, **others)  # noqa: SIM118
-
-
-def remove_older(path: Path) -> None:
-    """Remove the results that differ from `path` only in their digest."""
-    for other in set(path.parent.glob(f"{path.name.rpartition('-')[0]}-*")) - {path}:
-        shutil.rmtree(other) if other.is_dir() else other.unlink()

@@ -12,16 +12,17 @@ from bids_mrgan.cohort.models import model_id
 from bids_mrgan.cohort.study import Study, assemble
 from bids_mrgan.errors import DataError
 from bids_mrgan.harmonize.mrgan.distributed import is_writer
-from bids_mrgan.reports.subject.page import report_is_current
+from bids_mrgan.reports.subject.page import report_is_current, update_reports
 from bids_mrgan.wording import counted, some
 
 from ..options.group import group_settings
 from ..runtime.graph import add_step, run_graph
 from ..runtime.resources import Resources, limit_threads
 from . import steps
+from .cache import Checksums, remove_older
 from .fitting import assist, copy_model, fit_method, is_judged
 from .housekeeping import clear_outdated, clear_results, link_pooled, only_writer
-from .job import Checksums, Job, remove_older, work_folder
+from .job import Job, work_folder
 
 LOGGER = logging.getLogger(__name__)
 _REPORTS_A_STEP = 100
@@ -96,7 +97,7 @@ def _refresh_subject_reports(job: Job, resources: Resources) -> None:
     workflow = Workflow("subject_reports")
     for start in range(0, len(stale), _REPORTS_A_STEP):
         batch = stale[start : start + _REPORTS_A_STEP]
-        add_step(workflow, f"from_{start}", steps.write_subject_reports, out_dir=job.out_dir, subjects=batch)
+        add_step(workflow, f"from_{start}", update_reports, out_dir=job.out_dir, subjects=batch)
     if parallel := len(stale) > 2 * _REPORTS_A_STEP:
         limit_threads(1)  # for the workers, which share the processors
     if stale:

@@ -20,11 +20,11 @@ from bids_mrgan.cohort.matrices import chunks
 from bids_mrgan.cohort.models import digest, model_id, protected_by
 from bids_mrgan.cohort.output import study_path, write_study
 from bids_mrgan.reports.colors import METHOD_LABELS
-from bids_mrgan.reports.subject.page import write_subject_report
 from bids_mrgan.wording import counted
 
-from .fitting import is_current, open_model
-from .job import Job, keep, recall
+from .cache import keep, recall
+from .fitting import is_current
+from .job import Job
 
 LOGGER = logging.getLogger(__name__)
 
@@ -104,11 +104,6 @@ def publish(job: Job, quality: Path, **paths: Path) -> list[str]:
     return found
 
 
-def write_subject_reports(out_dir: Path, subjects: list[str]) -> None:
-    for subject in subjects:
-        write_subject_report(out_dir, subject)
-
-
 def results_key(job: Job) -> str:
     """Stands for everything that the tables and the report show."""
     study, roster = job.study, job.study.roster
@@ -129,7 +124,7 @@ def published(job: Job) -> list[str] | None:
 
 def _application(job: Job, method: str, *, holdout: bool) -> Application:
     study, folder = job.study, job.model_dir(method, holdout)
-    return Application(open_model(job, folder), folder, study.table, study.traits, study.parcels)
+    return Application(job.open_model(folder), folder, study.table, study.traits, study.parcels)
 
 
 def _summary(job: Job, scans: Chunks) -> Summary:
@@ -141,6 +136,6 @@ def _edges(scans: Chunks) -> np.ndarray:
 
 
 def _facts(job: Job, method: str) -> ModelFacts:
-    model = open_model(job, job.model_dir(method))
+    model = job.open_model(job.model_dir(method))
     history = list(getattr(model, "history_", ()))
     return ModelFacts(model.reference_site_, model.added_sites_, protected_by(model), model.get_params(), history)

@@ -3,9 +3,10 @@
 import argparse
 import re
 
-from bids_mrgan.cohort.settings import METHODS, GroupSettings, Selection, Training
+from bids_mrgan.cohort.settings import GroupSettings, Selection, Training
 from bids_mrgan.demographics.settings import UNITS_PER_YEAR, Demographics
 from bids_mrgan.errors import UsageError
+from bids_mrgan.harmonize.methods import METHODS
 
 from .values import absolute_path, number
 

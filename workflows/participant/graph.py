@@ -12,6 +12,7 @@ from nipype import Node, Workflow
 
 from bids_mrgan.demographics.settings import Demographics
 from bids_mrgan.derivatives.records import read_records
+from bids_mrgan.reports.subject.page import update_reports
 from bids_mrgan.scans.processing import process_scans
 from bids_mrgan.scans.study import Job, Study
 
@@ -66,7 +67,7 @@ def init_participant_wf(
         node_of = {subject: {"applied": node} for subject in subjects}
     for number, group in enumerate(_batches(subjects, _SERIES_BATCH, resources.nprocs)):
         after = {name: node for subject in group for name, node in node_of[subject].items()}
-        add_step(workflow, f"reports{number:04}", write_reports, after=after, out_dir=study.out_dir, subjects=group)
+        add_step(workflow, f"reports{number:04}", update_reports, after=after, out_dir=study.out_dir, subjects=group)
     return workflow
 
 
@@ -81,14 +82,6 @@ def harmonize(model: StoredModel, study: Study, **_finished: object) -> "Applied
     subjects = sorted({scan.partition("_")[0] for scan in model.scans})
     records = [own for subject in subjects for own in read_records(study.out_dir, subject) if own.scan in model.scans]
     return apply_stored_model(model.folder, records, study.bids_dir, study.out_dir, model.demographics)
-
-
-def write_reports(out_dir: Path, subjects: Sequence[str], **_finished: object) -> None:
-    from bids_mrgan.reports.subject.page import report_is_current, write_subject_report
-
-    for subject in subjects:
-        if not report_is_current(out_dir, subject):
-            write_subject_report(out_dir, subject)
 
 
 def _batches(items: Sequence[T], size: int, workers: int) -> list[Sequence[T]]:

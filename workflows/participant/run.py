@@ -11,7 +11,8 @@ from typing import Any
 from bids_mrgan.denoise.settings import Denoising
 from bids_mrgan.derivatives.dataset import write_parcels
 from bids_mrgan.derivatives.records import ScanRecord
-from bids_mrgan.errors import DataError, MissingInputError, UsageError
+from bids_mrgan.errors import DataError, UsageError
+from bids_mrgan.harmonize.storage import description_path
 from bids_mrgan.progress import progress
 from bids_mrgan.reports.subject.page import report_is_current
 from bids_mrgan.scans import reruns
@@ -93,8 +94,8 @@ def _withdraw(jobs: Sequence[Job], pending: Sequence[Job], earlier: dict[str, Sc
 def _check_model_options(args: argparse.Namespace) -> None:
     if args.add_sites:
         raise UsageError("--add-sites learns from all of a site's scans, so it belongs to the group level.")
-    if args.model and not (args.model / "model.json").is_file():
-        raise MissingInputError(f"{args.model} has no model.json. Give --model a folder such as OUT_DIR/models/mrgan.")
+    if args.model:
+        description_path(args.model)
 
 
 def _describe(jobs: Sequence[Job], study: Study) -> None:

@@ -12,8 +12,9 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from importlib.metadata import version
 
-from bids_mrgan.derivatives.dataset import check_output, writes_into
-from bids_mrgan.errors import MissingInputError, OutputError
+from bids_mrgan.derivatives.dataset import check_folders
+from bids_mrgan.errors import MissingInputError
+from bids_mrgan.harmonize.storage import description_path
 from bids_mrgan.scans import reruns
 from bids_mrgan.scans.screening import blank_record
 from bids_mrgan.scans.study import Job, Study
@@ -38,7 +39,7 @@ class Survey:
 def survey(argv: Sequence[str]) -> Survey:
     """Raises now what would otherwise stop the jobs after their wait in the queue."""
     args = build_parser().parse_args(argv)
-    _check_folders(args)
+    check_folders(args.bids_dir, args.out_dir, args.work_dir)
     jobs, study, selection = plan_study(args)
     _check_group(args, jobs, study)
     earlier = reruns.earlier_records(study.out_dir, selection.subjects)
@@ -50,12 +51,6 @@ def survey(argv: Sequence[str]) -> Survey:
     targets = {path.resolve().parent for job in jobs for run in job.scan.runs for path in run.files}
     linked = sorted(str(folder) for folder in targets if not folder.is_relative_to(study.bids_dir))
     return Survey(len(subjects), sorted(unfinished), linked, version("torch").endswith("+cpu"))
-
-
-def _check_folders(args: argparse.Namespace) -> None:
-    check_output(args.out_dir, args.bids_dir)
-    if args.work_dir and writes_into(args.work_dir, args.bids_dir):
-        raise OutputError(f"The work folder {args.work_dir} is inside the input folder. Choose one outside it.")
 
 
 def _check_inputs(pending: Sequence[Job], jobs: Sequence[Job]) -> None:
@@ -81,8 +76,8 @@ def _check_group(args: argparse.Namespace, jobs: Sequence[Job], study: Study) ->
     from bids_mrgan.derivatives.records import read_records
 
     settings = group_settings(argparse.Namespace(**vars(args) | {"bids_filter_file": None}))
-    if settings.model and not (settings.model / "model.json").is_file():
-        raise MissingInputError(f"{settings.model} has no model.json. Give --model a folder such as OUT/models/mrgan.")
+    if settings.model:
+        description_path(settings.model)
     main = main_dataset(study.bids_dir, study.out_dir, settings.demographics)
     pooled = [(one, read_records(one.root)) for one in read_pool(settings.pool, main)] if settings.pool else []
     if empty := [one.root for one, records in pooled if not records]:

@@ -1,5 +1,6 @@
 """The report on one participant, built from what the output folder holds."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -24,6 +25,12 @@ class _Scan:
     matrices: dict[str, str]
     missing: list[str]
     problem: str = ""
+
+
+def update_reports(out_dir: Path, subjects: Iterable[str], **_finished: object) -> None:
+    for subject in subjects:
+        if not report_is_current(out_dir, subject):
+            write_subject_report(out_dir, subject)
 
 
 def write_subject_report(out_dir: Path, participant_id: str) -> Path:

@@ -1,0 +1,4 @@
+"""The harmonizers by name, so that listing them, or using one, never imports the libraries of another."""
+
+# The most thorough first.
+METHODS = {"mrgan": "mrgan.estimator:MRGAN", "transport": "transport:Transport", "combat": "combat:ComBat"}
