@@ -99,15 +99,18 @@ def trajectories(
     """
     sample, sites = _sample(table, adjust_motion), table["site"].to_numpy(str)
     curves = []
+    usable = np.isfinite(sample.nuisance).all(1, keepdims=True)
+    means = {method: np.where(usable, values, np.nan).astype(float) for method, values in means.items()}
     for task, site, column, level, rows in _subsets(table, pd.DataFrame() if splits is None else splits):
         grid = age_grid(sample.ages[rows])
+        # A corrected site's level rests on the other sites' scans too.
+        behind = rows if site in (ALL_SITES, reference_site) else np.flatnonzero(table["task"] == task)
         for method, values in means.items():
-            values = np.where(np.isfinite(sample.nuisance[rows]).all(1)[:, None], values[rows], np.nan).astype(float)
-            fit, margin = fit_curves(sample[rows], values, grid)
-            if method != "raw" and len(set(sites[rows])) > 1:
+            fit, margin = fit_curves(sample[rows], values[rows], grid)
+            if method != "raw" and len(set(sites[behind])) > 1:
                 # The site corrections are estimates too, so the band is that of a model that keeps site.
-                with_site = _with_site(sample[rows], sites[rows], reference_site)
-                margin = np.maximum(margin, fit_curves(with_site, values, grid)[1])
+                with_site = _with_site(sample[behind], sites[behind], reference_site)
+                margin = np.maximum(margin, fit_curves(with_site, values[behind], grid)[1])
             if np.isfinite(fit).any():
                 curves.append(Curves(method, task, site, grid, fit, margin, column, level))
     return curves

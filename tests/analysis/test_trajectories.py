@@ -54,17 +54,20 @@ def test_bands_that_ignored_repeat_visits_would_not_cover():
     assert covered(pooled(curves)).mean() < 0.91
 
 
-def test_pooled_bands_allow_for_the_harmonizers_own_error():
+@pytest.mark.parametrize("sites", ["ABCD", "ABBBBBBCCC"], ids=["equal sites", "small reference"])
+def test_bands_allow_for_the_harmonizers_own_error(sites):
     rng, parcels = np.random.default_rng(1), 50
-    table = visits(rng, 120, sites=("A", "B", "C", "D"))
+    table = visits(rng, 120, sites=tuple(sites))
     upper = np.triu_indices(parcels, 1)
     fc = np.zeros((len(table), parcels, parcels))
     shifts = rng.normal(0, 0.1, (4, len(upper[0]))) * (np.arange(4) > 0)[:, None]
-    fc[:, *upper] = noisy(rng, table, len(upper[0])) + shifts[table.subject % 4]
+    fc[:, *upper] = noisy(rng, table, len(upper[0])) + shifts[table.site.map("ABCD".index)]
     values = ComBat("A").fit_transform(fc + fc.transpose(0, 2, 1), table.site, table[["age"]])[:, *upper]
     curves = trajectories(table, {"raw": values, "combat": values}, reference_site="A")
-    assert covered(pooled(curves, "raw")).mean() < 0.88
-    assert 0.93 < covered(pooled(curves, "combat")).mean() < 0.98
+    coverage = {(own.method, own.site): covered(own).mean() for own in curves}
+    assert coverage["raw", "all"] < 0.88
+    assert 0.93 < coverage["combat", "all"] < 0.98
+    assert all(0.91 < coverage["combat", site] < 0.98 for site in sites)
 
 
 def test_clustered_fit_matches_the_textbook_formula():
