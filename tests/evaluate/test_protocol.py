@@ -68,7 +68,7 @@ def errors(group, predictions):
 )
 def test_a_subjects_ages_do_not_change_their_predictions(tmp_path, monkeypatch, settings):
     monkeypatch.setattr("bids_mrgan.harmonize.mrgan.estimator.resolve_device", only_cpu)
-    group = study()
+    group = study(parcels=20)  # enough for a scanner to be fitted
     before = predict(group, tmp_path / "before", **settings)
     own = (group.table["subject"][before.test] == "s45").to_numpy()
     after = predict(with_ages(group, before.test[own], np.array([2.0, 0.1])), tmp_path / "after", **settings)
@@ -97,7 +97,7 @@ def test_harmonizing_a_planted_site_effect_helps(tmp_path):
     group = study()
     found = errors(group, predict(group, tmp_path, methods=("combat", "transport")))
     assert found["combat"] < found["constant"] / 4
-    assert found["transport"] < found["constant"] < found["raw"]
+    assert 3 * found["transport"] < found["constant"] < found["raw"]
 
 
 def test_harmonizers_are_shared_by_tasks_and_refitted_for_other_data(tmp_path, caplog):

@@ -17,6 +17,9 @@ INSPECTED_SCANS = 7
 INVALID = 0.005  # negative mass beyond what rounding or a filled edge gives
 NO_GLOBAL_SIGNAL = 0.03  # the mean correlation that is left where the global signal has been regressed out
 COARSE_PATTERNS = 5
+MIN_SCANNER_PARCELS = (
+    20  # with fewer, a network passes for blur between neighbours, and undoing that costs its age effect
+)
 # Mean squares in units of the sampling noise's. The fit takes up some noise, so a gap near it must be fully explained.
 CLEAR_GAP, EXPLAINED = 3, 1.2
 LARGE_GAP, LARGE_WHITENED_GAP = 15, 4
@@ -55,6 +58,8 @@ def _global_share(gap: Gap) -> Tensor | None:
 
 
 def _scanner(gap: Gap, noise: NoiseModel, population: Population, draft: Scanner | None) -> Scanner | None:
+    if len(gap.mean) < MIN_SCANNER_PARCELS:
+        return None
     mean, target = gap.correlations()
     chance = (gap.noise * (1 - mean**2)).square().mean()
     size = (target - mean).square().mean() / chance
