@@ -8,11 +8,12 @@ from pathlib import Path
 import pandas as pd
 
 from ..atlas.parcels import Parcels, read_labels
-from ..derivatives.names import parcels_path
+from ..derivatives.names import parcels_path, study_path
 from ..derivatives.stamps import stamp_files
 from ..errors import DataError, MissingInputError
 from ..files.atomic import write_json
 from .matrices import Stack, write_stack
+from .models import digest
 from .settings import Training
 from .study import Study
 
@@ -30,17 +31,18 @@ class GroupOutput:
     parcels: Parcels
     files: list[Path]
 
+    @property
+    def key(self) -> str:
+        """Changes with anything that a later analysis of these scans depends on."""
+        return digest(self.table.to_json(), self.covariates.to_json(), asdict(self.training))
+
     def raw_matrices(self, path: Path) -> Stack:
         """Copy the raw matrices into a new .npy file, provided that they are still those of the study."""
         stamps = stamp_files(Path(), map(str, self.files), {})
-        for file, digest in zip(self.files, self.table["digest"], strict=True):
-            if stamps[str(file)]["content"] != digest:
+        for file, content in zip(self.files, self.table["digest"], strict=True):
+            if stamps[str(file)]["content"] != content:
                 raise DataError(f"{file} has changed or gone since the group level ran. Run the group level again.")
         return write_stack(path, self.files, self.parcels.names)
-
-
-def study_path(out_dir: Path) -> Path:
-    return out_dir / "group" / "study.json"
 
 
 def write_study(out_dir: Path, study: Study, results: dict[str, object]) -> None:

@@ -1,5 +1,6 @@
 """One table of every scan found, with its site, age and quality measures."""
 
+import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
@@ -26,6 +27,7 @@ MEASURES = (
     "missing_parcels",
     "repetition_time",
 )
+_NUMBERED_SITE = re.compile(r"(site|scanner|center|centre)?[ _-]?(\d+|\w)|s\d+", re.IGNORECASE)
 _OWN_TRAITS = ("task", "dataset", "site", "mean_fd")
 
 
@@ -155,7 +157,7 @@ def _site_names(table: pd.DataFrame, preferred: Collection[str], notes: Notes) -
         notes.inform(f"Site names that differ only in case or spaces are one site: {some(merged)}.")
     sites = table["site"].map(spellings).astype(object)
     for site, datasets in table["dataset"].groupby(sites).unique().items():
-        if len(datasets) > 1 and len(str(site)) > 1 and not str(site).isdecimal():
+        if len(datasets) > 1 and not _NUMBERED_SITE.fullmatch(str(site)):
             notes.warn(f"The datasets {some(datasets)} each have a site {site}, and it is taken to be the same one.")
         elif len(datasets) > 1:
             # Two datasets' site 1 are hardly the same scanner.

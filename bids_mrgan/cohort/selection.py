@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Collection
+from typing import Any
 
 import pandas as pd
 
@@ -36,24 +37,29 @@ def select(roster: Roster, selection: Selection, notes: Notes) -> None:
         drop_unknown(roster, table["mean_fd"], "mean FD to hold against --max-mean-fd", notes)
 
 
-def drop_odd_denoising(roster: Roster, sites: Collection[str], notes: Notes) -> None:
-    """A scan that was denoised unlike the rest of its site is left over from another participant-level run."""
+def drop_odd_processing(roster: Roster, sites: Collection[str], notes: Notes) -> None:
+    """A site's one correction cannot also fit a scan that was processed unlike the rest of that site."""
     table = roster.table[roster.used & roster.table["site"].isin(sites)]
     reasons = pd.Series(None, index=roster.table.index, dtype=object)
     for _, settings in table.groupby(["dataset", "site", "task"])["processing"]:
-        kinds = {row: tuple(own.get(name) for name in _ONE_FOR_A_SITE) for row, own in settings.items()}
-        usual = Counter(kinds.values()).most_common(1)[0][0]
+        kinds = {row: _kind(own) for row, own in settings.items()}
+        usual = dict(Counter(kinds.values()).most_common(1)[0][0])
         for row, kind in kinds.items():
-            if odd := [
-                f"{name} is {a}, not {b}" for name, a, b in zip(_ONE_FOR_A_SITE, kind, usual, strict=True) if a != b
-            ]:
-                reasons.at[row] = f"It was denoised unlike most scans of its site: {'; '.join(odd)}."
+            if odd := [f"{name} is {value}, not {usual[name]}" for name, value in kind if value != usual[name]]:
+                reasons.at[row] = f"It was processed unlike most scans of its site: {'; '.join(odd)}."
     if len(scans := roster.table["scan"][reasons.notna()]):
         roster.drop(reasons.notna(), reasons)
         notes.warn(
-            f"Left out for being denoised unlike the rest of their site: {counted(len(scans), 'scan')} "
-            f"({some(scans, 3)}). Run the participant level on everyone with the same settings."
+            f"Left out for being processed unlike the rest of their site: {counted(len(scans), 'scan')} "
+            f"({some(scans, 3)}). Run the participant level on everyone with the same settings and --space."
         )
+
+
+def _kind(settings: dict[str, Any]) -> tuple[tuple[str, Any], ...]:
+    # Two templates give nearly the same matrix, but a surface and a volume do not.
+    spaces = settings["space"].split(", ") if settings["space"] else []
+    forms = sorted({"a surface" if space.startswith("fs") else "a volume" for space in spaces})
+    return (*((name, settings.get(name)) for name in _ONE_FOR_A_SITE), ("its input", " and ".join(forms) or "unnamed"))
 
 
 def require_motion(roster: Roster, flag: str) -> None:

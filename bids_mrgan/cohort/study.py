@@ -24,7 +24,7 @@ from .gather import gather
 from .holdout import choose_holdout, holdout_folds
 from .models import check_scans, person_keys, refuse_unknown_sites, unknown_sites
 from .roster import Roster, Wanted, read_roster
-from .selection import drop_odd_denoising, drop_unknown, require_motion, select
+from .selection import drop_odd_processing, drop_unknown, require_motion, select
 from .settings import GroupSettings, Training
 
 _MOST_SPLITS = 8
@@ -124,7 +124,7 @@ def _wanted(settings: GroupSettings, model: Harmonizer | None) -> Wanted:
 def _choose_scans(roster: Roster, settings: GroupSettings, model: Harmonizer | None, notes: Notes) -> None:
     select(roster, settings.selection, notes)
     # A stored model has its own, stricter check for the sites that it knows.
-    drop_odd_denoising(roster, set(roster.table["site"].dropna()) - set(model.sites_ if model else ()), notes)
+    drop_odd_processing(roster, set(roster.table["site"].dropna()) - set(model.sites_ if model else ()), notes)
     if settings.adjust_motion:
         require_motion(roster, "--adjust-motion")
     for name in (*_named(settings), *(wanted_by(model, learning=settings.add_sites).traits if model else ())):

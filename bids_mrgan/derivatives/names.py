@@ -52,6 +52,10 @@ def parcels_path(root: Path, atlas: str) -> Path:
     return root / f"atlas-{atlas}_dseg.tsv"
 
 
+def study_path(out_dir: Path) -> Path:
+    return out_dir / "group" / "study.json"
+
+
 def sidecar_path(table: Path) -> Path:
     return table.with_suffix(".json")
 

@@ -54,7 +54,8 @@ def read_matrix(path: Path, names: Sequence[str]) -> NDArray[np.float32]:
     if cells is None:
         raise DataError(f"{path} is cut short, or its parcels are not the {len(names)} of the atlas. {_REDO}")
     try:
-        column = pl.read_csv(cells, has_header=False, eol_char="\t", schema={"z": pl.Float32}, null_values="n/a")
+        # Looking in every cell for quotes and for n/a would take a third of the time.
+        column = pl.read_csv(cells, has_header=False, eol_char="\t", schema={"z": pl.Float32}, quote_char=None)
         return column.to_numpy(writable=True).reshape(len(names), len(names))
     except (pl.exceptions.PolarsError, ValueError) as error:
         raise DataError(f"{path} does not hold a number or n/a in each cell. {_REDO}") from error
@@ -91,4 +92,7 @@ def _cells(content: bytes, start: int, names: Sequence[str]) -> bytes | None:
             return None
         rows.append(memoryview(content)[start + len(label) : end])
         start = end + 1
-    return b"\t".join(rows) if start == len(content) else None
+    if start != len(content):
+        return None
+    cells = b"\t".join(rows)
+    return cells.replace(b"n/a", b"nan") if b"/" in cells else cells

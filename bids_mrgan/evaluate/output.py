@@ -9,13 +9,17 @@ import polars as pl
 
 from .. import __version__
 from ..cohort.models import digest
-from ..cohort.output import GroupOutput
+from ..cohort.output import GroupOutput, load_group
+from ..derivatives.superseded import set_aside
 from ..derivatives.tsv import write_frame
+from ..files.reading import read_json
 from ..wording import some
 from .prediction import Predictions
 from .scores import score
 from .settings import PROTOCOLS, Evaluation
 from .split import ages_in_days
+
+_KINDS = ("predictions", "scores")
 
 
 def default_name(settings: Evaluation) -> str:
@@ -32,6 +36,7 @@ def write_results(out_dir: Path, name: str, group: GroupOutput, settings: Evalua
     sidecar = {
         "Description": f"Cross-site age prediction, in days. {PROTOCOLS[settings.protocol]}",
         "Sources": ["bids::group/study.json"],
+        "StudyId": group.key,
         "Settings": asdict(settings),
         "Harmonizers": asdict(group.training),
         "Train": _describe(train),
@@ -40,7 +45,7 @@ def write_results(out_dir: Path, name: str, group: GroupOutput, settings: Evalua
     }
     by_scan = pl.DataFrame({"scan": test["scan"].tolist(), "age_days": ages, **predictions.days})
     by_method = pl.DataFrame(scores.assign(model=settings.model, protocol=settings.protocol).to_dict("list"))
-    paths = [out_dir / "evaluate" / f"{name}_{kind}.tsv" for kind in ("predictions", "scores")]
+    paths = [out_dir / "evaluate" / f"{name}_{kind}.tsv" for kind in _KINDS]
     paths[1].unlink(missing_ok=True)  # so that older scores never stand beside newer predictions
     for path, frame in zip(paths, (by_scan, by_method), strict=True):
         write_frame(path, frame.with_columns(pl.col(pl.Float64).round(2)), sidecar)
@@ -49,6 +54,18 @@ def write_results(out_dir: Path, name: str, group: GroupOutput, settings: Evalua
         for verb, scans in (("Trained", train), ("Tested", test))
     ]
     return "\n".join([*sides, "", *_lines(scores), "", PROTOCOLS[settings.protocol], f"Written to {paths[1]}"])
+
+
+def set_outdated_aside(out_dir: Path) -> list[str]:
+    """Move the results that were made from another study than the group level's present one, and name them."""
+    folder, moved = out_dir / "evaluate", []
+    sidecars = [path for kind in _KINDS for path in folder.glob(f"*_{kind}.json")]
+    key = load_group(out_dir).key if sidecars else None
+    for sidecar in sidecars:
+        if (own := read_json(sidecar).get("StudyId")) != key:
+            set_aside([sidecar.with_suffix(".tsv"), sidecar], folder, folder / "superseded" / digest(own))
+            moved.append(sidecar.with_suffix(".tsv").name)
+    return moved
 
 
 def _describe(scans: pd.DataFrame) -> dict[str, object]:

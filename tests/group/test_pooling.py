@@ -74,3 +74,12 @@ def test_faults_in_the_pool_table(study, other, tmp_path, row, code, words):
     second.change_table(lambda table: table.assign(raw_age=table.days))
     table = pool(study, "name,path,age_column", row.format(out=second.out, series=second.series))
     assert words in study.group("--pool", table, code=code)
+
+
+@pytest.mark.parametrize(("name", "sites"), [("2", 5), ("Site 1", 5), ("siteB", 5), ("scanner_03", 5), ("SF", 4)])
+def test_two_datasets_share_a_site_only_if_it_has_a_name_of_its_own(study, other, tmp_path, name, sites):
+    second = other[0].copy(tmp_path / "second")
+    second.change_table(lambda table: table.assign(site=name))
+    study.change_table(lambda table: table.replace("Birch", name))
+    table = pool(study, "name,path,age_column,age_unit", "Elm,../second/out,days,d")
+    assert f"at {sites} sites" in study.group("--pool", table, "--dry-run")

@@ -7,6 +7,7 @@ import pytest
 
 from bids_mrgan.cohort.apply import Application
 from bids_mrgan.derivatives.names import matrix_path, record_path
+from bids_mrgan.workflows.cli.tools import main as tools
 
 SCAN = "sub-015_ses-1_task-rest"
 
@@ -104,3 +105,44 @@ def test_a_scan_denoised_unlike_its_site_is_not_mixed_in(study):
     assert SCAN in study.group()
     row = study.table("scans").set_index("scan").loc[SCAN]
     assert row.status == "excluded" and "strategy is 24P, not input" in row.reason
+
+
+@pytest.mark.parametrize(("space", "status"), [("MNI152NLin2009cAsym", "done"), ("fsLR", "excluded")])
+def test_a_surface_is_not_mixed_into_a_site_of_volumes(study, space, status):
+    for path in study.out.rglob("*_record.json"):
+        own = space if path == record_path(study.out, SCAN) else "MNI152NLin6Asym"
+        path.write_text(json.dumps(json.loads(path.read_text()) | {"space": own}))
+    study.group()
+    scans = study.table("scans").set_index("scan")
+    assert scans.status[SCAN] == status and (scans.status.drop(SCAN) == "done").all()
+
+
+def test_redoing_a_scan_sets_aside_the_group_results_that_used_it(study):
+    study.group()
+    (own := study.out / "group" / "notes.txt").write_text("mine")
+    report = (study.out / "group.html").read_bytes()
+    matrix_path(study.out, SCAN, "Phantom").unlink()
+    study.participant()
+    assert (study.out / "group.html").exists()  # the scan came out as before
+
+    study.participant("--min-time", 200, "--participant-label", "015")
+    assert not (study.out / "group.html").exists()
+    assert [path for path in (study.out / "group").iterdir() if path.is_file()] == [own]
+    (kept,) = study.out.glob("group/superseded/*/")
+    assert (kept / "group.html").read_bytes() == report and (kept / "group" / "networks.json").exists()
+
+
+def test_age_predictions_are_set_aside_when_the_study_changes(study):
+    study.group()
+    assert tools(["evaluate", str(study.out), "--train", "Alder", "--test", "Birch", "--name", "task"]) == 0
+    study.group("--split-by")
+    assert len(list(study.out.glob("evaluate/task_*"))) == 4
+    study.group("--age-range", 0, 4)
+    assert not list(study.out.glob("evaluate/task_*"))
+    assert len(list(study.out.glob("evaluate/superseded/*/task_*"))) == 4
+
+
+def test_more_sites_than_memory_allows_are_refused_before_anything_is_written(study):
+    before = study.written()
+    assert "--method combat" in study.group("--method", "transport", "--mem-mb", 1, code=64)
+    assert study.written() == before

@@ -10,7 +10,8 @@ from nipype import Workflow
 from bids_mrgan.analysis.tables import write_scans
 from bids_mrgan.cohort.models import model_id
 from bids_mrgan.cohort.study import Study, assemble
-from bids_mrgan.errors import DataError
+from bids_mrgan.errors import DataError, UsageError
+from bids_mrgan.evaluate.output import set_outdated_aside
 from bids_mrgan.harmonize.mrgan.distributed import is_writer
 from bids_mrgan.reports.subject.page import report_is_current, update_reports
 from bids_mrgan.wording import counted, some
@@ -26,6 +27,7 @@ from .job import Job, work_folder
 
 LOGGER = logging.getLogger(__name__)
 _REPORTS_A_STEP = 100
+_SITE_BYTES = 128  # for each matrix entry: the least that Transport's summary of a site takes
 
 
 def run_group(args: argparse.Namespace, resources: Resources, start: Callable[[], None]) -> int:
@@ -34,10 +36,7 @@ def run_group(args: argparse.Namespace, resources: Resources, start: Callable[[]
     checksums = Checksums(work)
     study = assemble(args.bids_dir, args.out_dir, settings, checksums)
     job = Job(study, args.out_dir, work, model_id(settings.model) if settings.model else None)
-    if "mrgan" in study.methods and settings.device != "auto":
-        from bids_mrgan.nn.device import resolve_device
-
-        resolve_device(settings.device)  # refused now, before any earlier result is removed
+    _check_machine(study, resources)
     if args.dry_run:
         _describe(study)
         return 0
@@ -62,6 +61,26 @@ def run_group(args: argparse.Namespace, resources: Resources, start: Callable[[]
     return 0
 
 
+def _check_machine(study: Study, resources: Resources) -> None:
+    """Refuse now, before any earlier result is removed, what the fit would fail on later."""
+    if "mrgan" in study.methods and study.settings.device != "auto":
+        from bids_mrgan.nn.device import resolve_device
+
+        resolve_device(study.settings.device)
+    sites, parcels = study.table["site"].nunique(), len(study.parcels)
+    needed = _SITE_BYTES * sites * parcels**2 / 2**20
+    if (
+        set(study.methods) - {"combat"}
+        and not study.settings.model
+        and not resources.plugin
+        and needed > resources.mem_mb
+    ):
+        raise UsageError(
+            f"Fitting {counted(sites, 'site')} of {parcels} parcels takes over {needed:,.0f} MB, and this job has "
+            f"{resources.mem_mb:,}. Check --site-column, give the job more memory, or use --method combat."
+        )
+
+
 def _update(job: Job, resources: Resources) -> list[str]:
     """Remove what is outdated, then make what is missing. Returns what should worry the reader."""
     _prepare(job)
@@ -77,6 +96,10 @@ def _update(job: Job, resources: Resources) -> list[str]:
         for method in job.study.methods:
             steps.harmonize(job, method, summarized=False)
     job.stack.path.unlink(missing_ok=True)
+    if moved := set_outdated_aside(job.out_dir):
+        LOGGER.info(
+            "These age predictions were of an earlier study, and are now in evaluate/superseded: %s", some(moved)
+        )
     return found
 
 

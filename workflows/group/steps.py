@@ -18,7 +18,8 @@ from bids_mrgan.analysis.tables import write_tables
 from bids_mrgan.cohort.apply import Application
 from bids_mrgan.cohort.matrices import chunks
 from bids_mrgan.cohort.models import digest, model_id, protected_by
-from bids_mrgan.cohort.output import study_path, write_study
+from bids_mrgan.cohort.output import write_study
+from bids_mrgan.derivatives.names import study_path
 from bids_mrgan.reports.colors import METHOD_LABELS
 from bids_mrgan.wording import counted
 

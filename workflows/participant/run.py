@@ -11,6 +11,7 @@ from typing import Any
 from bids_mrgan.denoise.settings import Denoising
 from bids_mrgan.derivatives.dataset import write_parcels
 from bids_mrgan.derivatives.records import ScanRecord
+from bids_mrgan.derivatives.superseded import withdraw_group_results
 from bids_mrgan.errors import DataError, UsageError
 from bids_mrgan.harmonize.storage import description_path
 from bids_mrgan.progress import progress
@@ -83,11 +84,15 @@ def _withdraw(jobs: Sequence[Job], pending: Sequence[Job], earlier: dict[str, Sc
     """Take back every result that is out of date, and return the subjects affected."""
     retired = reruns.retire(earlier.values(), jobs, study)
     log_some(logging.WARNING, [f"{record.scan} is now excluded. {record.reason}" for record in retired])
+    altered = {record.scan for record in retired}
+    altered |= {job.scan.name for job in pending if not reruns.was_attempted(earlier.get(job.scan.name), job, study)}
+    if altered and (folder := withdraw_group_results(study.out_dir, altered)):
+        LOGGER.warning("The group report and its tables used scans that have changed. They are now in %s", folder)
     for job in progress(pending, "Preparing", unit="scan"):
         reruns.reset(job, earlier.get(job.scan.name), study)
     write_parcels(study.out_dir, study.atlas.parcels)
-    if (pending or retired) and (study.out_dir / "group.html").exists():
-        LOGGER.warning("group.html and group/ do not reflect these scans until the group level is run again.")
+    if altered and (study.out_dir / "group.html").exists():
+        LOGGER.info("The group report will include the new scans once the group level is run again.")
     return {job.scan.participant_id for job in pending} | {record.participant_id for record in retired}
 
 
