@@ -5,6 +5,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 _HAS_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
+_LARGE = 256
 
 
 class Linear(nn.Linear):
@@ -12,6 +13,13 @@ class Linear(nn.Linear):
 
     def forward(self, x: Tensor) -> Tensor:
         return linear(x, self.weight, self.bias)
+
+
+def product(left: Tensor, right: Tensor) -> Tensor:
+    """`left @ right` for matrices, or a stack of them on the left. Small ones would not repay oneDNN's set-up."""
+    if min(right.shape) < _LARGE:
+        return left @ right
+    return linear(left.reshape(-1, *left.shape[-2:]), right.T).reshape(*left.shape[:-1], -1)
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:

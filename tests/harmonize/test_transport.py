@@ -129,3 +129,16 @@ def test_many_small_sites_lend_each_other_evidence():
         out = Transport("A").fit(fc[rows], sites[rows]).transform(fc[40:60], sites[40:60])
         errors.append(np.linalg.norm(out - truth[40:60]))
     assert errors[0] < 0.9 * errors[1]
+
+
+def test_a_clear_effect_on_a_few_edges_is_not_shrunk_as_if_it_were_noise():
+    rng, parcels, sites = np.random.default_rng(0), 150, np.repeat(["A", "B"], 40)
+    members = np.eye(6)[rng.integers(6, size=parcels)].T
+    series = [0.7 * rng.normal(size=(150, 6)) @ members + rng.normal(size=(150, parcels)) for _ in sites]
+    truth = np.stack([fisher_z(x) for x in series])
+    # Each of 30 parcels takes up a little of one other's signal.
+    leak, pairs = np.eye(parcels), (np.arange(30), np.arange(30, 60))
+    leak[pairs] = 0.12
+    fc = np.stack([fisher_z(x if site == "A" else x @ leak) for x, site in zip(series, sites, strict=True)])
+    left = Transport("A").fit_transform(fc, sites) - truth
+    assert abs(left[40:, *pairs].mean()) < 0.4 * (fc - truth)[40:, *pairs].mean()

@@ -58,6 +58,8 @@ class MRGAN(Harmonizer):
     ----------
     history_ : list of dict
         Stage, step and losses, for about 100 steps of each stage.
+    network_acts_ : bool
+        False if neither the strengths nor the residual passed their checks, so that the result is `Transport`'s.
     """
 
     method = "mrgan"
@@ -106,6 +108,10 @@ class MRGAN(Harmonizer):
             helps = sites > 1 and residual_helps(model, self.generator_, study, material.held_rows)
             model = replace(model, adds_residual=torch.tensor(helps))
         self.model_ = model
+
+    @property
+    def network_acts_(self) -> bool:
+        return bool(self.model_.adapters or self.model_.adds_residual)
 
     def _adapter(self, code: int, site: ScannerSite) -> Adapter | None:
         if not len(site.held_tokens):

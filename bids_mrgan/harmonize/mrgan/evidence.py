@@ -6,6 +6,7 @@ from typing import Self
 import torch
 from torch import Tensor
 
+from ...nn.linear import product
 from ..transport.correlation import to_correlation, to_fisher
 from ..transport.scanner import AVERAGE, MECHANISMS, Scanner
 from ..transport.scanner_fit import closeness
@@ -71,7 +72,7 @@ class Probe:
         values = values.clamp(min=0)
         filters = torch.stack([*(1 / (values + ridge) for ridge in RIDGES), values.sqrt(), values**2], 1)
         diagonals = (vectors.square() @ filters).clamp(min=1e-6)
-        views = [*(self.neighbours @ vectors), *(self.spreads @ vectors)]
+        views = [*product(self.neighbours, vectors), *(self.spreads @ vectors)]
         along = [(vectors * view) @ filters / diagonals for view in views]
         return torch.cat([r @ self.basis, diagonals.log(), *along, (self.templates * r).sum(2).T], 1)
 

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ...nn.linear import product
 from ..parallel import each
 from ..transport.correlation import unit_diagonal
 from ..transport.scanner import MECHANISMS, Scanner
@@ -39,13 +40,13 @@ def measure(signals: Tensor, frames: int, scanner: Scanner, strengths: Tensor, r
 
     if frames < signals.shape[1]:
         signals = signals @ torch.linalg.qr(draw(signals.shape[1], frames))[0]
-    signals = signals + strengths[0] * scanner.blur @ signals
+    signals = signals + strengths[0] * product(signals.T, scanner.blur).T
     series = torch.nn.functional.pad(torch.nn.functional.normalize(signals), (0, frames - signals.shape[1]))
     # What the site has less of than the reference site cannot be drawn, only taken away.
     more = Scanner(scanner.blur, scanner.noise.clamp(min=0), scanner.artefact, scanner.artefact_variance.clamp(min=0))
     series += (strengths[1] * more.noise).sqrt()[:, None] * draw(*series.shape)
     series += (strengths[2] * more.artefact_variance).sqrt() * torch.outer(more.artefact, draw(frames))
-    covariance = series @ series.T + scanner.added(strengths) - more.added(strengths)
+    covariance = product(series, series.T) + scanner.added(strengths) - more.added(strengths)
     covariance.diagonal().clamp_(min=0.2)
     return unit_diagonal(covariance)
 

@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor
 
+from ...nn.linear import product
+
 LIMIT = 0.9999
 PROJECTION_ROUNDS = 5
 DIAGONAL_TOLERANCE = 0.01  # RMS; the rest is scaled away
@@ -29,6 +31,11 @@ def to_fisher(r: Tensor) -> Tensor:
 def scaled(matrices: Tensor, factors: Tensor) -> Tensor:
     """The covariance after each parcel's signal is multiplied by its factor."""
     return matrices * factors[..., :, None] * factors[..., None, :]
+
+
+def mixed(matrix: Tensor, mixing: Tensor) -> Tensor:
+    """The covariance after the signals are multiplied by `mixing`."""
+    return product(product(mixing, matrix), mixing.T)
 
 
 def unit_diagonal(covariances: Tensor) -> Tensor:

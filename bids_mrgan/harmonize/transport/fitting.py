@@ -82,4 +82,4 @@ class ClosedForm:
             raise ValueError("the numbers of sites or parcels differ")
 
     def _mixed(self, steps: SiteMap, site: SiteSummary) -> SiteMap:
-        return replace(steps, mixing=fit_mixing(self.population.gap(site), self.population.basis, self.prior))
+        return replace(steps, mixing=fit_mixing(self.population.gap(site), self.population, self.prior))

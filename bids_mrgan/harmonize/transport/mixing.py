@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from .correlation import bures_map, to_correlation
+from .leftovers import outstanding_edges, overall_change
 from .shrinkage import NoiseModel, usual_variance
 from .summaries import Gap, Population, SiteSummary
 
@@ -38,11 +39,14 @@ def learn_prior(sites: Sequence[SiteSummary], population: Population) -> SitePri
     return SitePrior(centre, noise.confidence(centre) * noise.denoise(centre), variance)
 
 
-def fit_mixing(gap: Gap, basis: Tensor, prior: SitePrior | None) -> Tensor | None:
+def fit_mixing(gap: Gap, population: Population, prior: SitePrior | None) -> Tensor | None:
     """W such that W @ r @ W, rescaled, has the mean that the evidence supports; None if that is the mean it has."""
+    basis, difference, noise = population.basis, gap.difference, gap.noise
     if prior is None:
-        shift = NoiseModel.of(gap.noise, basis).shrink(gap.difference)
+        shift = NoiseModel.of(noise, basis).shrink(difference)
     else:
-        own = NoiseModel.of(gap.own_noise, basis).shrink(gap.difference - prior.centre, prior.variance)
+        own = NoiseModel.of(gap.own_noise, basis).shrink(difference - prior.centre, prior.variance)
         shift = prior.trusted_centre + own
+    shift = torch.lerp(shift, difference, outstanding_edges(difference, noise, basis))
+    shift += overall_change(difference - shift, difference, noise, population.pooled)
     return bures_map(to_correlation(gap.mean), to_correlation(gap.mean + shift)) if shift.any() else None

@@ -10,7 +10,8 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from .correlation import identity, nearest_correlation, scaled, unit_diagonal
+from ...nn.linear import product
+from .correlation import identity, mixed, nearest_correlation, scaled, unit_diagonal
 
 MECHANISMS = ("blur", "noise", "artefact")
 AVERAGE = torch.ones(len(MECHANISMS))
@@ -37,7 +38,7 @@ class Scanner:
     def response(self, r: Tensor, strengths: Tensor) -> tuple[Tensor, Tensor]:
         """Those correlations, and the matrix that the signals are multiplied by on their way into them."""
         mixing, added = identity(r) + strengths[0] * self.blur, self.added(strengths)
-        blurred = mixing @ r @ mixing
+        blurred = mixed(r, mixing)
         weakening = (1 + added.diagonal()).clamp(min=MIN_VARIANCE).rsqrt()
         factors = weakening * blurred.diagonal().clamp(min=1e-6).rsqrt()
         return scaled(blurred, factors) + scaled(added, weakening), factors[:, None] * mixing
@@ -50,8 +51,8 @@ class Scanner:
         # Blur raised each parcel's variance by what it shares with its neighbours; correlation hid that.
         r = scaled(r, (1 + strengths[0] * (self.blur * r).sum(1)).clamp(min=MIN_VARIANCE))
         values, vectors = self._blur_modes
-        unmixing = (vectors / (1 + strengths[0] * values).clamp(min=1 / MAX_SHARPENING)) @ vectors.T
-        return unit_diagonal(unmixing @ r @ unmixing)
+        unmixing = product(vectors / (1 + strengths[0] * values).clamp(min=1 / MAX_SHARPENING), vectors.T)
+        return unit_diagonal(mixed(r, unmixing))
 
     @cached_property
     def _blur_modes(self) -> tuple[Tensor, Tensor]:

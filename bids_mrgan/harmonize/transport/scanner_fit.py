@@ -9,7 +9,7 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from .correlation import identity, off_diagonal, to_correlation, unit_diagonal
+from .correlation import identity, mixed, off_diagonal, to_correlation, unit_diagonal
 from .scanner import AVERAGE, MIN_VARIANCE, Scanner
 from .shrinkage import NoiseModel
 from .summaries import Gap
@@ -79,9 +79,9 @@ class _Problem:
         """Negative log posterior. Distortion damps the target's noise, which must not count as a better fit."""
         scanner = self.scanner(blur_sign, values)
         predicted, filtering = scanner.response(self.target, AVERAGE)
-        passed = (self.basis.T @ filtering @ self.basis).square()
-        variance = self.own_variance + passed @ self.target_variance @ passed.T
-        misfit = ((self.basis.T @ (predicted - self.mean) @ self.basis).square() / variance).sum() / 4
+        passed = mixed(filtering, self.basis.T).square()
+        variance = self.own_variance + mixed(self.target_variance, passed)
+        misfit = (mixed(predicted - self.mean, self.basis.T).square() / variance).sum() / 4
         patterns = (values[2] / NOISE_SPREAD).square().sum() + (values[3] / ARTEFACT_SPREAD).square().sum()
         freedom = self._artefact_freedom(scanner, variance.detach()) if self.doubts_artefact else 0
         return misfit + (values[1].square() / self.usual_leaks).sum() + (patterns + freedom) / 2

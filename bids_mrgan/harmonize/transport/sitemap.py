@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from ..parallel import each
-from .correlation import identity, nearest_correlation, to_correlation, to_fisher, unit_diagonal
+from .correlation import identity, mixed, nearest_correlation, to_correlation, to_fisher, unit_diagonal
 from .filling import Filling
 from .scanner import AVERAGE, Scanner
 
@@ -50,7 +50,7 @@ class SiteMap:
         r = nearest_correlation(r) if self.scanner is None else self.scanner.undo(r, strengths)
         if self.global_share is not None:
             r = regress_global(r, self.global_share)
-        return r if self.mixing is None else unit_diagonal(self.mixing @ r @ self.mixing)
+        return r if self.mixing is None else unit_diagonal(mixed(r, self.mixing))
 
     def measure(self, fc: np.ndarray, strengths: Strengths | None = None) -> Tensor:
         """Harmonize some scans' Fisher z, with their gaps filled."""
