@@ -5,12 +5,11 @@ leave-one-scan-out mode, which repeat visits would mislead. BC-GCN stands beside
 convolutions, as it is published.
 """
 
-import time
-
 import numpy as np
 import torch
 from sklearn.linear_model import RidgeCV
 from sklearn.model_selection import GroupKFold
+from timing import seconds
 from torch import nn
 
 from bids_mrgan.evaluate import bcgcn, ridge
@@ -29,15 +28,6 @@ class PlainPath(nn.Module):
         ends = self.rows(edges)
         paths = ends + ends.mT
         return (paths * self.gate(paths.mean((2, 3)))[..., None, None] + self.own(edges)).relu()
-
-
-def seconds(work, repeats=1):
-    times = []
-    for _ in range(repeats):
-        start = time.perf_counter()
-        work()
-        times.append(time.perf_counter() - start)
-    return min(times)
 
 
 def report(what, ours, theirs):

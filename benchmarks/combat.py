@@ -15,6 +15,11 @@ from bids_mrgan.harmonize.edgewise import to_matrices
 vars(np)["int"] = int  # neuroCombat needs this removed alias for a reference site
 
 
+def neuro_combat(edges, columns, sites):
+    with contextlib.redirect_stdout(io.StringIO()):
+        return neuroCombat(edges.T, columns.assign(site=sites), "site", None, list(columns), ref_batch="A")["data"].T
+
+
 def main(scans=1206, parcels=400):
     rng = np.random.default_rng(0)
     codes = rng.choice(4, scans, p=[0.55, 0.27, 0.13, 0.05])
@@ -33,10 +38,9 @@ def main(scans=1206, parcels=400):
 
     columns = pd.DataFrame(model.design_.columns(table)).add_prefix("x")
     start = time.perf_counter()
-    with contextlib.redirect_stdout(io.StringIO()):
-        theirs = neuroCombat(edges.T, columns.assign(site=table.site), "site", None, list(columns), ref_batch="A")
+    theirs = neuro_combat(edges, columns, table.site)
     peer = time.perf_counter() - start
-    difference = np.abs(ours[:, *np.triu_indices(parcels, 1)] - theirs["data"].T).max()
+    difference = np.abs(ours[:, *np.triu_indices(parcels, 1)] - theirs).max()
     print(f"{scans} scans of {parcels} parcels; largest difference {difference:.1e}")
     print(f"ours {min(seconds):.2f} s (first call {seconds[0]:.2f} s), peer {peer:.1f} s: {peer / min(seconds):.1f}x")
 

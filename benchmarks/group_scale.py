@@ -1,6 +1,6 @@
 """Time and peak memory of the whole `group` command as the study grows, on simulated scans of 400 parcels.
 
-    python benchmarks/group_scale.py --scans 1200 12000 --method combat --folder /scratch
+    python benchmarks/group_scale.py --scans 1200 12000 --sites 12 --folder /scratch
 
 12,000 scans need about 35 GB in the folder. To save more, the raw matrices are links to 60 distinct ones for each
 site, so they are read from the page cache, where a real study's would come from the disk.
@@ -24,10 +24,10 @@ from bids_mrgan.derivatives.names import matrix_path
 from bids_mrgan.derivatives.records import ScanRecord, write_record
 from bids_mrgan.derivatives.tsv import write_matrix
 
-SITES, DISTINCT, VISITS, SIZE, NETWORKS = 4, 60, 3, 400, 17
+DISTINCT, VISITS, SIZE, NETWORKS = 60, 3, 400, 17
 
 
-def make_study(folder: Path, scans: int) -> None:
+def make_study(folder: Path, scans: int, sites: int) -> None:
     """A participant-level output, written directly."""
     rng, out = np.random.default_rng(0), folder / "out"
     members = np.arange(SIZE) * NETWORKS // SIZE
@@ -40,10 +40,10 @@ def make_study(folder: Path, scans: int) -> None:
     )
     start_output(out, folder / "in")
     write_parcels(out, parcels)
-    artefacts, rows = rng.normal(0, 0.4, (SITES, SIZE)), []
+    artefacts, rows = rng.normal(0, 0.4, (sites, SIZE)), []
     for number in range(scans):
         child, visit = divmod(number, VISITS)
-        site, scan = child % SITES, f"sub-{child}_ses-{visit}_task-rest"
+        site, scan = child % sites, f"sub-{child}_ses-{visit}_task-rest"
         source = folder / "distinct" / f"{site}-{rng.integers(DISTINCT)}.tsv"
         if not source.exists():
             shared = rng.normal(size=(500, NETWORKS))[:, members] + rng.normal(size=(500, 1)) * artefacts[site]
@@ -72,13 +72,14 @@ def measure(folder: Path, options: list[str]) -> tuple[float, float, float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--scans", type=int, nargs="+", default=[150, 600])
-    parser.add_argument("--method", default="combat")
+    parser.add_argument("--sites", type=int, default=4)
+    parser.add_argument("--method", default="mrgan")
     parser.add_argument("--folder", type=Path, help="for the temporary study")
     args, options = parser.parse_known_args()
     costs = []
     for scans in args.scans:
         with tempfile.TemporaryDirectory(dir=args.folder) as name:
-            make_study(folder := Path(name), scans)
+            make_study(folder := Path(name), scans, args.sites)
             (wall, cpu, memory), (again, _, _) = (
                 measure(folder, ["--method", args.method, *options]) for _ in range(2)
             )

@@ -37,19 +37,22 @@ for bold in sorted(Path(sys.argv[1]).glob("sub-*/func/*_bold.nii.gz")):
 """
 
 
-def write_run(func, name, atlas, rng):
-    func.mkdir(parents=True)
+def write_run(func, name, atlas, frames, rng):
     brain = binary_dilation(np.asarray(atlas.dataobj) > 0, iterations=3)
     stem = f"{name}_space-MNI152NLin6Asym_res-2"
     nib.Nifti1Image(brain.astype(np.uint8), atlas.affine).to_filename(func / f"{stem}_desc-brain_mask.nii.gz")
-    header = nib.Nifti1Image(np.broadcast_to(np.float32(0), (*atlas.shape, FRAMES)), atlas.affine).header
+    header = nib.Nifti1Image(np.broadcast_to(np.float32(0), (*atlas.shape, frames)), atlas.affine).header
     level = np.where(brain, 1000, 30).ravel(order="F").astype(np.float32)
     with igzip.open(func / f"{stem}_desc-preproc_bold.nii.gz", "wb", compresslevel=1) as stream:
         header.write_to(stream)
-        for _ in range(FRAMES):
+        for _ in range(frames):
             stream.write((level + 10 * rng.standard_normal(len(level), dtype=np.float32)).tobytes())
     (func / f"{stem}_desc-preproc_bold.json").write_text(json.dumps({"RepetitionTime": 2.0}))
-    table = pd.DataFrame(rng.standard_normal((FRAMES, 9)) * np.repeat([0.02, 0.0004, 5], 3), columns=SIGNALS)
+    return func / f"{stem}_desc-preproc_bold.nii.gz"
+
+
+def write_confounds(func, name, frames, rng):
+    table = pd.DataFrame(rng.standard_normal((frames, 9)) * np.repeat([0.02, 0.0004, 5], 3), columns=SIGNALS)
     table = table.join(table.diff().add_suffix("_derivative1"))
     table = table.join((table**2).add_suffix("_power2"))
     table.to_csv(func / f"{name}_desc-confounds_timeseries.tsv", sep="\t", index=False, na_rep="n/a")
@@ -85,7 +88,9 @@ def main():
     with tempfile.TemporaryDirectory() as scratch:
         bids, out = Path(scratch, "bids"), Path(scratch, "out")
         for subject in ("sub-01", "sub-02"):
-            write_run(bids / subject / "func", f"{subject}_task-rest", nib.load(atlas), rng)
+            (func := bids / subject / "func").mkdir(parents=True)
+            write_run(func, f"{subject}_task-rest", nib.load(atlas), FRAMES, rng)
+            write_confounds(func, f"{subject}_task-rest", FRAMES, rng)
         command = Path(sys.executable).with_name("bids_mrgan")
         ours = measure(command, bids, out, "participant", "--atlas-dir", store.folder, "--nprocs", 2)
         peer = measure("-W", "ignore", "-c", PEER, bids, atlas, scratch)

@@ -4,19 +4,26 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from .cohort.loading import load_matrices
     from .harmonize.combat import ComBat
     from .harmonize.loading import load_model
     from .harmonize.mrgan.estimator import MRGAN
     from .harmonize.transport import Transport
 
 __version__ = "0.1.0"
-__all__ = ["MRGAN", "ComBat", "Transport", "load_model"]
+__all__ = ["MRGAN", "ComBat", "Transport", "load_matrices", "load_model"]
 
-_HOMES = {"MRGAN": "mrgan.estimator", "ComBat": "combat", "Transport": "transport", "load_model": "loading"}
+_HOMES = {
+    "MRGAN": "harmonize.mrgan.estimator",
+    "ComBat": "harmonize.combat",
+    "Transport": "harmonize.transport",
+    "load_model": "harmonize.loading",
+    "load_matrices": "cohort.loading",
+}
 
 
 def __getattr__(name: str) -> Any:
     # Deferred, so that `--help` and the participant level never wait for torch.
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f".harmonize.{_HOMES[name]}", __name__), name)
+    return getattr(import_module(f".{_HOMES[name]}", __name__), name)

@@ -3,23 +3,20 @@
 import ast
 import configparser
 import re
+import subprocess
+import sys
+from graphlib import TopologicalSorter
 from importlib.util import resolve_name
 from pathlib import Path
 
 import pytest
 
 ROOT = Path(__file__).resolve().parents[1]
-LAYERS = [
-    "__version__ errors atomic compiling progress reading numeric tables connectivity nn",
-    "atlas",
-    "inputs denoise harmonize",
-    "derivatives",
-    "cohort simulate",
-    "analysis",
-    "evaluate reports",
-    "workflows",
-]
-HEIGHT = {name: height for height, layer in enumerate(LAYERS) for name in layer.split()}
+LAYERS = """
+    __version__ errors progress compiling wording connectivity files nn atlas inputs denoise harmonize derivatives
+    demographics cohort simulate analysis evaluate reports scans workflows workflows.runtime workflows.options
+    workflows.participant workflows.group workflows.slurm workflows.cli workflows.__main__
+""".split()
 SOURCES = [path for tree in ("bids_mrgan", "workflows") for path in (ROOT / tree).rglob("*.py")]
 
 
@@ -42,15 +39,23 @@ def test_every_package_is_installed():
     assert set(setup["options"]["packages"].split()) == set(map(package_of, SOURCES))
 
 
+def height(name):
+    if name.partition(".")[0] != "bids_mrgan":
+        return LAYERS.index("workflows") if name.startswith("nipype") else 0
+    return [place for place, layer in enumerate(LAYERS) if f"{name}.".startswith(f"bids_mrgan.{layer}.")][-1]
+
+
 def test_imports_run_one_way():
-    upward = []
-    for path in set(SOURCES) - {ROOT / "bids_mrgan" / "__init__.py"}:
-        own = HEIGHT[f"{package_of(path)}.{path.stem}".split(".")[1]]
-        for name in imports(path):
-            top, part, *_ = f"{name}.".split(".")
-            needed = HEIGHT[part] if top == "bids_mrgan" else HEIGHT["workflows"] if top == "nipype" else 0
-            upward += [f"{path.relative_to(ROOT)} imports {name}"] * (needed > own)
-    assert not upward
+    modules = {f"{package_of(path)}.{path.stem}": set(imports(path)) for path in SOURCES}
+    del modules["bids_mrgan.__init__"]
+    assert not [(own, name) for own, names in modules.items() for name in names if height(name) > height(own)]
+    sources = {own: {*names, *(name.rpartition(".")[0] for name in names)} for own, names in modules.items()}
+    TopologicalSorter(sources).prepare()  # raises if modules import each other
+
+
+def test_the_reference_of_options_is_the_parsers():
+    made = subprocess.check_output([sys.executable, ROOT / "docs" / "options.py"], text=True)
+    assert made == (ROOT / "docs" / "options.md").read_text(), "Run: python docs/options.py > docs/options.md"
 
 
 @pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda page: page.name)

@@ -12,6 +12,7 @@ from .results import Results
 
 _ALPHA = 0.01  # several checks are made on every study
 _FEW_SUBJECTS = 15
+_GAP_LEFT = 0.6
 
 
 def concerns(results: Results) -> list[str]:
@@ -38,6 +39,10 @@ def _harmonization(results: Results) -> Iterator[str]:
                 f"After {method}, site still explains {own['site_effect']:.1%} of the variance in held-out subjects "
                 f"({raw:.1%} before)."
             )
+        before = results.verdicts["raw"].gaps
+        gaps = results.verdicts[method].gaps.items()
+        if left := [site for site, (gap, chance) in gaps if gap > max(chance, before[site][0] * _GAP_LEFT)]:
+            yield f"After {method}, most of the gap to the reference site is still there at {some(left)}."
         if own["individual"] < 0.9:
             yield f"{method} changed the differences between people (r = {own['individual']:.2f} with the raw ones)."
 
@@ -48,7 +53,7 @@ def _design(results: Results) -> Iterator[str]:
         return
     people = table.groupby("site")["subject"].nunique()
     if few := [f"{site} ({count})" for site, count in people.items() if count < _FEW_SUBJECTS]:
-        yield f"Sites with under {_FEW_SUBJECTS} subjects can be corrected only in part: {some(few)}."
+        yield f"Sites with under {_FEW_SUBJECTS} subjects give too little evidence for a full correction: {some(few)}."
     if thin := [f"{site} ({share:.0%})" for site, share in age_overlap(table).items() if share < 0.25]:
         yield f"Site is hard to tell from age where few scans have an age that another site covers: {some(thin)}."
 

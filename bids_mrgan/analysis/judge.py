@@ -8,6 +8,7 @@ import pandas as pd
 from ..harmonize.design import indicators
 from .networks import Networks
 from .regression import age_scale, biology, residuals, span
+from .site_gaps import site_gaps
 from .summary import mean_of_present
 
 MIN_FREEDOM = 5
@@ -21,6 +22,8 @@ class Verdict:
     """(pairs,): the share of the edges' variance, at equal age and covariates, that site explains."""
     embedding: np.ndarray
     """(scans, 2): the first principal components."""
+    gaps: dict[str, list[float]]
+    """By site: its RMS gap to the reference site, in Fisher z, and the gap that chance could give."""
 
 
 def can_judge(table: pd.DataFrame, covariates: pd.DataFrame) -> bool:
@@ -67,7 +70,20 @@ def judge(
         **_identification(after, table),
     }
     totals = networks.edge_means(total)
-    return Verdict(measures, networks.edge_means(explained) / np.where(totals > 0, totals, np.nan), _embedding(after))
+    shares = networks.edge_means(explained) / np.where(totals > 0, totals, np.nan)
+    return Verdict(measures, shares, _embedding(after), _gaps(people, designs, table, reference_site))
+
+
+def _gaps(
+    people: np.ndarray, designs: tuple[np.ndarray, np.ndarray], table: pd.DataFrame, reference_site: str | None
+) -> dict[str, list[float]]:
+    names = np.unique(table["site"].to_numpy(str))
+    others, (without, with_site) = names != reference_site, designs
+    # Among so few people, some site may be confounded with age or a covariate.
+    if others.all() or with_site.shape[1] < without.shape[1] + others.sum():
+        return {}
+    sites = (_subject_average(table) @ indicators(table["site"].to_numpy(str)))[:, others]
+    return dict(zip(names[others].tolist(), np.transpose(site_gaps(people, without, sites)).tolist(), strict=True))
 
 
 def _centred(values: np.ndarray) -> np.ndarray:

@@ -29,6 +29,9 @@ class ModelFacts:
     protected: list[str]
     settings: dict[str, Any]
     history: list[dict[str, Any]]
+    fit_on: tuple[str, str] | None
+    is_idle: bool
+    """Whether it has a network that changes nothing."""
 
 
 @dataclass(frozen=True)

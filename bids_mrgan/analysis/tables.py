@@ -26,6 +26,7 @@ TABLES = {
     "trajectories_split": "As trajectories.tsv, pooled over sites within each level of a column.",
     "harmonization": "Measures of each method on held-out subjects, and QC-FC of the raw matrices.",
     "site_effect": "The share of variance that site explains at equal age and covariates, in held-out subjects.",
+    "site_gaps": "Each site's RMS gap in Fisher z to the reference site, when held out, and what chance could give.",
     "site_means": "Each site's mean Fisher z by network pair, and its change from raw.",
     "embedding": "The first two principal components of the held-out scans' edges.",
     "training": "The losses of each model that is trained in steps.",
@@ -125,6 +126,9 @@ def _optional_tables(results: Results) -> Iterator[tuple[str, pl.DataFrame]]:
     if results.verdicts:
         shares = np.array([verdict.site_effect for verdict in results.verdicts.values()])
         yield "site_effect", _by_pair(results, {"method": list(results.verdicts)}, {"share": shares})
+        gaps = [(method, site, *own) for method, one in results.verdicts.items() for site, own in one.gaps.items()]
+        schema = {"method": pl.String, "site": pl.String, "gap": pl.Float32, "chance": pl.Float32}
+        yield "site_gaps", pl.DataFrame(gaps, schema=schema, orient="row")
         scans = results.table["scan"][results.table["held_out"]].tolist()
         places = (
             pl.DataFrame(

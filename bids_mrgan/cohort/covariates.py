@@ -5,14 +5,13 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
 
 from ..demographics.cells import name_key, to_number
 from ..demographics.notes import Notes
-from ..demographics.traits import SEX
 from ..errors import DataError
 from ..harmonize.design import check_design
 from ..wording import some
+from .spellings import describe, linked_values
 
 UNKNOWN = "unknown"
 _MOST_CODES = 5
@@ -97,7 +96,10 @@ def add_where_separable(
         if values.nunique() < 2:
             continue
         baseline = str(values.value_counts().sort_index().idxmax())
-        levels, tied = _separable_levels(values, table["site"], baseline)
+        groups = linked_values(values, table["site"])
+        # Site could mimic a contrast between groups, so each gives up its commonest value to the baseline.
+        levels = {str(value): str(value) for value in sorted(set(values))}
+        levels |= {str(own.sum(axis=1).idxmax()): baseline for own in groups}
         trial = replace(coding, levels=coding.levels | {name: levels}, baselines=coding.baselines | {name: baseline})
         varies = len(set(levels.values())) > 1
         try:
@@ -109,30 +111,14 @@ def add_where_separable(
             )
             continue
         coding = trial if varies else coding
-        if tied and (name != SEX or not varies):
+        if len(groups) > 1:
             coding = replace(coding, removed_with_site=[*coding.removed_with_site, name])
             notes.warn(
-                f"{name.capitalize()} is fixed by site ({'; '.join(tied)}), so the difference that it makes between "
+                f"{name.capitalize()} is fixed by site ({describe(groups)}), so the difference that it makes between "
                 "those sites is removed along with the site effect."
                 + (" Within sites it is protected." if varies else "")
             )
     return coding
-
-
-def _separable_levels(values: pd.Series, sites: pd.Series, baseline: str) -> tuple[dict[str, str], list[str]]:
-    """Levels whose contrasts site cannot mimic, and a description of each group of sites if there are several.
-
-    Values are comparable if a chain of shared sites links them. Each linked group gives up one to the baseline.
-    """
-    counts = pd.crosstab(values, sites)
-    present = counts.to_numpy() > 0
-    _, groups = sparse.csgraph.connected_components(sparse.csr_array(present @ present.T))
-    levels, tied = {str(value): str(value) for value in counts.index}, []
-    for group in np.unique(groups):
-        own = counts[groups == group]
-        levels[str(own.sum(axis=1).idxmax())] = baseline
-        tied.append(f"{' or '.join(own.index)} at {some(own.columns[own.any()], 3)}")
-    return levels, tied if len(tied) > 1 else []
 
 
 def stored_coding(

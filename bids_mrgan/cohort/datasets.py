@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -9,9 +10,11 @@ from ..demographics.ages import unit_in
 from ..demographics.cells import cell_value, name_key
 from ..demographics.settings import UNITS_PER_YEAR, Demographics
 from ..derivatives.dataset import is_output
+from ..derivatives.names import pooled_dir
 from ..errors import DataError, MissingInputError
 from ..files.tables import Table, read_table
 
+_PAIR = r"([^=;,]+)=([^=;,]+)"
 _OPTIONS = ("site_column", "site_pattern", "age_column")
 _COLUMNS = ("name", "path", "participants", "age_unit", *_OPTIONS)
 
@@ -20,7 +23,8 @@ _COLUMNS = ("name", "path", "participants", "age_unit", *_OPTIONS)
 class Dataset:
     """`root` is its participant-level output, `source` what that was made from, and `target` takes new matrices.
 
-    `constants` are traits that all its scans share, by `name_key`.
+    `extras` are its cells in the pool table's other columns, by `name_key`: `<trait>`, `<trait>_column` and
+    `<trait>_values`.
     """
 
     name: str
@@ -28,11 +32,27 @@ class Dataset:
     source: Path
     target: Path
     demographics: Demographics
-    constants: dict[str, str] = field(default_factory=dict)
+    extras: dict[str, str] = field(default_factory=dict)
 
     @property
     def is_pooled(self) -> bool:
         return self.root != self.target
+
+    def constant(self, trait: str) -> str | None:
+        return self.extras.get(name_key(trait))
+
+    def column(self, trait: str) -> str:
+        """What its own table calls the trait."""
+        return self.extras.get(f"{name_key(trait)}_column", trait)
+
+    def translations(self, trait: str) -> dict[str, str]:
+        """The study's word for each of its own values, by `name_key`."""
+        pairs = re.findall(_PAIR, self.extras.get(f"{name_key(trait)}_values", ""))
+        return {name_key(own): common.strip() for own, common in pairs}
+
+    def unused(self, traits: Iterable[str]) -> list[str]:
+        used = {name_key(trait) + ending for trait in traits for ending in ("", "_column", "_values")}
+        return sorted(self.extras.keys() - used)
 
 
 def main_dataset(bids_dir: Path, out_dir: Path, demographics: Demographics) -> Dataset:
@@ -90,8 +110,11 @@ def _dataset(table: Table, row: int, main: Dataset) -> Dataset:
         age_unit=unit and unit_in(unit),
         dataset_name=name,
     )
-    constants = {name_key(column): text for column, text in filled.items() if column not in known}
-    return Dataset(name, root, _source(root), main.root / "pooled" / name, demographics, constants)
+    extras = {name_key(column): text for column, text in filled.items() if column not in known}
+    for column, text in extras.items():
+        if column.endswith("_values") and not re.fullmatch(rf"{_PAIR}([;,]{_PAIR})*[;,]?", text):
+            raise DataError(f"{place}: {column} is {text!r}. Write it as in `0=control; 1=patient`.")
+    return Dataset(name, root, _source(root), pooled_dir(main.root, name), demographics, extras)
 
 
 def _resolve(table: Path, cell: str) -> Path:

@@ -9,13 +9,18 @@ from typing import Any
 import pandas as pd
 
 from ..atlas.parcels import Parcels
+from ..demographics.cells import SEXES
 from ..demographics.notes import Notes
+from ..demographics.traits import SEX
 from ..errors import DataError
 from ..harmonize.base import Harmonizer
+from ..harmonize.design import GESTATION, age_ranges, check_overlap
 from ..harmonize.loading import harmonizer_class, load_model
 from ..wording import counted, some
-from .covariates import Coding, stored_coding
+from .covariates import UNKNOWN, Coding, stored_coding
 from .settings import Training
+
+_AGE_REACH = 2  # how far beyond its data, as a factor of the time since conception, an age curve is used
 
 
 def digest(*content: object) -> str:
@@ -52,6 +57,12 @@ def model_id(folder: Path) -> str:
 
 def coding_of(model: Harmonizer) -> Coding:
     return stored_coding(model.provenance, model.design_.scales, model.design_.levels)
+
+
+def fitted_on(model: Harmonizer) -> tuple[str, str] | None:
+    """The column and value that --fit-on named, if it did."""
+    condition = model.provenance.get("fit_on")
+    return (condition[0], condition[1]) if condition else None
 
 
 def protected_by(model: Harmonizer) -> list[str]:
@@ -97,11 +108,33 @@ def check_scans(model: Harmonizer, table: pd.DataFrame, traits: pd.DataFrame, pa
                 f"{scan} was not processed as the model's scans from {site} were: {'; '.join(nearest)}. "
                 "Run the participant level with the model's denoising settings, or fit a new model."
             )
-    _note_ages(model, table, notes)
+    _check_ages(model, table, notes)
+    if model.reads_covariates:
+        _refuse_sex_codes(model, traits)
+        coding = coding_of(model)
+        for name, baseline in coding.baselines.items():
+            if new := coding.new_values(name, traits):
+                notes.warn(f"The model has not seen {name} = {some(new)}, and treats those scans as {baseline}.")
+
+
+def check_new_sites(model: Harmonizer, table: pd.DataFrame, traits: pd.DataFrame) -> None:
+    """Refuse now what adding the sites of these scans would refuse later."""
+    new = table["site"].isin(unknown_sites(model, table["site"]))
+    if new.any():
+        _refuse_sex_codes(model, traits[new])
+        ages = age_ranges(table["site"][new].to_numpy(str), table[new])
+        check_overlap(model.age_ranges_ and model.age_ranges_ | ages, model.reference_site_)
+
+
+def _refuse_sex_codes(model: Harmonizer, traits: pd.DataFrame) -> None:
     coding = coding_of(model)
-    for name, baseline in coding.baselines.items() if model.reads_covariates else ():
-        if new := coding.new_values(name, traits):
-            notes.warn(f"The model has not seen {name} = {some(new)}, and treats those scans as {baseline}.")
+    if SEX in coding.levels and SEX in traits:
+        new, known = set(traits[SEX].dropna()), set(coding.levels[SEX]) - {UNKNOWN}
+        if new and new.isdisjoint(known) and not new | known <= SEXES:
+            raise DataError(
+                f"The table writes sex as {some(sorted(new))}, and the model's scans had {some(sorted(known))}. "
+                "Write it as they did."
+            )
 
 
 def _differences(known: dict[str, Any], given: dict[str, Any]) -> list[str]:
@@ -109,13 +142,20 @@ def _differences(known: dict[str, Any], given: dict[str, Any]) -> list[str]:
     return [f"{name} is {known.get(name)} in the model and {given.get(name)} here" for name in names]
 
 
-def _note_ages(model: Harmonizer, table: pd.DataFrame, notes: Notes) -> None:
-    if model.age_ranges_:
-        low, high = (pick(age for ages in model.age_ranges_.values() for age in ages) for pick in (min, max))
-        if outside := int(((table["age"] < low) | (table["age"] > high)).sum()):
-            notes.warn(
-                f"The model was fitted on ages {low:.3g} to {high:.3g} years. Outside them: {counted(outside, 'scan')}."
-            )
+def _check_ages(model: Harmonizer, table: pd.DataFrame, notes: Notes) -> None:
+    if not model.age_ranges_:
+        return
+    low, high = (pick(age for ages in model.age_ranges_.values() for age in ages) for pick in (min, max))
+    fitted = f"The model was fitted on ages {low:.3g} to {high:.3g} years"
+    old = table[table["site"].isin(model.sites_)]
+    far = ~(old["age"] + GESTATION).between((low + GESTATION) / _AGE_REACH, (high + GESTATION) * _AGE_REACH)
+    if model.reads_covariates and model.design_.knots and far.any():
+        raise DataError(
+            f"{fitted}, and its age curve cannot be carried to {old['age'][far].iloc[0]:.3g}, the age of "
+            f"{old['scan'][far].iloc[0]}. Check --age-unit, leave such scans out, or fit a new model."
+        )
+    if outside := int(((table["age"] < low) | (table["age"] > high)).sum()):
+        notes.warn(f"{fitted}. Outside them: {counted(outside, 'scan')}.")
 
 
 def unknown_sites(model: Harmonizer, sites: Iterable[str]) -> list[str]:

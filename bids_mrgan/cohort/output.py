@@ -36,12 +36,16 @@ class GroupOutput:
         """Changes with anything that a later analysis of these scans depends on."""
         return digest(self.table.to_json(), self.covariates.to_json(), asdict(self.training))
 
-    def raw_matrices(self, path: Path) -> Stack:
-        """Copy the raw matrices into a new .npy file, provided that they are still those of the study."""
+    def check_files(self) -> None:
+        """Refuse raw matrices that are no longer those of the study."""
         stamps = stamp_files(Path(), map(str, self.files), {})
         for file, content in zip(self.files, self.table["digest"], strict=True):
             if stamps[str(file)]["content"] != content:
                 raise DataError(f"{file} has changed or gone since the group level ran. Run the group level again.")
+
+    def raw_matrices(self, path: Path) -> Stack:
+        """Copy the raw matrices into a new .npy file."""
+        self.check_files()
         return write_stack(path, self.files, self.parcels.names)
 
 

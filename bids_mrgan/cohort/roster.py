@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from ..demographics.ages import Rules, read_ages
-from ..demographics.cells import name_key, one_spelling, to_number
+from ..demographics.cells import cell_value, name_key, one_spelling, sex_label, to_number
 from ..demographics.notes import Notes
 from ..demographics.sheets import ScanId, Sheets
 from ..demographics.traits import SEX, has_column, is_coded, read_sites, read_trait, trait_name
@@ -28,6 +28,7 @@ MEASURES = (
     "repetition_time",
 )
 _NUMBERED_SITE = re.compile(r"(site|scanner|center|centre)?[ _-]?(\d+|\w)|s\d+", re.IGNORECASE)
+_GROUP_COLUMNS = ("diagnosis", "dx", "dx_group", "group", "patient", "preterm")
 _OWN_TRAITS = ("task", "dataset", "site", "mean_fd")
 
 
@@ -36,11 +37,13 @@ class Roster:
     """`table` has the same columns in every study. `traits` has the user's, as text, for the same rows.
 
     `coded` names the traits that are levels even if they look like numbers.
+    `unread` names columns that no option asked for, but that look like the groups of a study.
     """
 
     table: pd.DataFrame
     traits: pd.DataFrame
     coded: set[str]
+    unread: set[str]
 
     @property
     def used(self) -> np.ndarray:
@@ -79,7 +82,8 @@ def read_roster(datasets: Sequence[tuple[Dataset, Sequence[ScanRecord]]], wanted
         traits[name] = traits[name].map(one_spelling(traits[name].dropna())).astype(object)
     for name in set(wanted.traits + wanted.optional) & set(_OWN_TRAITS):
         traits[name] = table[name].map(str, na_action="ignore").astype(object)
-    return Roster(table, traits, {SEX, "task", "dataset", "site"}.union(*(part.coded for part in parts)))
+    coded = {SEX, "task", "dataset", "site"}.union(*(part.coded for part in parts))
+    return Roster(table, traits, coded, {name for part in parts for name in part.unread})
 
 
 def _dataset_roster(
@@ -109,20 +113,34 @@ def _dataset_roster(
         typed = [text and to_number(text) for text in read_trait(sheets, scans, "mean_fd")]
         table["mean_fd"] = table["mean_fd"].fillna(pd.Series(typed, dtype=float))
         notes.inform("Scans without motion estimates of their own take mean_fd from the table.")
-    names = [*wanted.traits, *(name for name in wanted.optional if has_column(sheets, name))]
-    names = [name for name in dict.fromkeys(names) if name not in _OWN_TRAITS]
+    return _with_traits(table, dataset, sheets, scans, wanted, notes)
+
+
+def _with_traits(
+    table: pd.DataFrame, dataset: Dataset, sheets: Sheets, scans: Sequence[ScanId], wanted: Wanted, notes: Notes
+) -> Roster:
+    present = (name for name in wanted.optional if has_column(sheets, dataset.column(name)) or dataset.constant(name))
+    names = [name for name in dict.fromkeys([*wanted.traits, *present]) if name not in _OWN_TRAITS]
     traits = {trait_name(name): _trait(dataset, sheets, scans, name) for name in reversed(names)}
-    if unused := sorted(dataset.constants.keys() - set(map(name_key, names))):
+    if unused := dataset.unused(names):
         notes.warn(f"Ignored in the --pool table, as neither options nor covariates: {some(unused)}.")
-    coded = {trait_name(name) for name in names if is_coded(sheets, name)}
-    return Roster(table, pd.DataFrame(dict(reversed(traits.items())), index=table.index, dtype=object), coded)
+    coded = {trait_name(name) for name in names if is_coded(sheets, dataset.column(name))}
+    read = {name_key(dataset.column(name)) for name in names}
+    unread = {name for name in _GROUP_COLUMNS if name not in read and has_column(sheets, name)}
+    return Roster(table, pd.DataFrame(dict(reversed(traits.items())), index=table.index, dtype=object), coded, unread)
 
 
 def _trait(dataset: Dataset, sheets: Sheets, scans: Sequence[ScanId], name: str) -> Sequence[str | None]:
-    if name_key(name) in dataset.constants and not has_column(sheets, name):
-        return [dataset.constants[name_key(name)]] * len(scans)
-    remedy = "Add it there, or give the whole dataset one value in a column of the --pool table."
-    return read_trait(sheets, scans, name, remedy) if dataset.is_pooled else read_trait(sheets, scans, name)
+    if dataset.constant(name) and not has_column(sheets, name):
+        values: Sequence[str | None] = [dataset.constant(name)] * len(scans)
+    elif dataset.is_pooled:
+        remedy = f"In the --pool table, name its column under {name}_column, or give one value for all under {name}."
+        values = read_trait(sheets, scans, dataset.column(name), remedy)
+    else:
+        values = read_trait(sheets, scans, name)
+    translated = dataset.translations(name)
+    values = [value and cell_value(translated.get(name_key(value), value)) for value in values]
+    return [value and sex_label(value) for value in values] if trait_name(name) == SEX else values
 
 
 def _row(dataset: Dataset, record: ScanRecord) -> dict[str, object]:

@@ -8,24 +8,26 @@ import numpy as np
 import pandas as pd
 
 from ..atlas.parcels import Parcels
-from ..demographics.cells import cell_value, name_key, one_spelling, sex_label
+from ..demographics.cells import name_key, one_spelling
 from ..demographics.notes import Notes
 from ..demographics.traits import SEX, trait_name
 from ..errors import DataError, UsageError
 from ..harmonize.base import Harmonizer
-from ..harmonize.design import MIN_SITE_SCANS, check_design, choose_reference
+from ..harmonize.design import check_design, choose_reference
 from ..harmonize.loading import load_model
 from ..harmonize.methods import METHODS
-from ..wording import counted, some
+from ..wording import some
 from .apply import wanted_by
 from .covariates import Coding, add_where_separable, is_numeric, named_coding
 from .datasets import Dataset, main_dataset, read_pool
+from .fitted import meets_condition, set_small_sites_aside
 from .gather import gather
 from .holdout import choose_holdout, holdout_folds
-from .models import check_scans, person_keys, refuse_unknown_sites, unknown_sites
+from .models import check_new_sites, check_scans, fitted_on, person_keys, refuse_unknown_sites, unknown_sites
 from .roster import Roster, Wanted, read_roster
 from .selection import drop_odd_processing, drop_unknown, require_motion, select
 from .settings import GroupSettings, Training
+from .spellings import refuse_unlike_spellings
 
 _MOST_SPLITS = 8
 
@@ -63,6 +65,10 @@ def assemble(
 ) -> Study:
     """Read and check everything but the matrices' values. `digests` gives a checksum for each of some files."""
     notes, model = Notes(), load_model(settings.model) if settings.model else None
+    if model and settings.add_sites and not settings.fit_on and (condition := fitted_on(model)):
+        # Against a model of controls, a new site's patients would pass for its site effect.
+        settings = replace(settings, fit_on=condition)
+        notes.inform("The model was fitted on scans with {} = {}, and new sites are too.".format(*condition))
     main = main_dataset(bids_dir, out_dir, settings.demographics)
     datasets = [main, *(read_pool(settings.pool, main) if settings.pool else ())]
     found = gather(datasets, notes)
@@ -73,8 +79,11 @@ def assemble(
     reference = _reference(table, settings, model)
     if model:
         check_scans(model, table, traits, found.parcels, notes)
+        check_new_sites(model, table[table["fit"]], traits[table["fit"]])
     training = replace(settings.training, reference_site=_own_reference(table, reference))
     coding, comparable = _protect(table, traits, roster.coded, replace(settings, training=training), notes)
+    if methods and not model:
+        _note_unprotected(roster, settings, notes)
     covariates, folds = coding.covariates(table["age"], traits), holdout_folds(len(table), len(found.parcels))
     table["held_out"] = comparable and choose_holdout(table, covariates, _unseen(table, model), training, folds)
     table["digest"] = digests(table["matrix"].tolist())
@@ -134,41 +143,12 @@ def _choose_scans(roster: Roster, settings: GroupSettings, model: Harmonizer | N
         raise DataError(
             f"No scan is left in the study. The reasons: {reasons}. Check the table and the selection options."
         )
-    roster.table["fit"] = roster.used & _meets(roster, settings.fit_on)
+    roster.table["fit"] = roster.used & meets_condition(roster, settings.fit_on)
     sites = set(roster.table["site"][roster.used])
     if model and not settings.add_sites:
         refuse_unknown_sites(model, sites)
     elif model or (settings.methods and len(sites) > 1):
-        _set_small_sites_aside(roster, unknown_sites(model, sites) if model else sorted(sites), settings, notes)
-
-
-def _meets(roster: Roster, condition: tuple[str, str] | None) -> np.ndarray:
-    if condition is None:
-        return roster.used
-    column, value = trait_name(condition[0]), cell_value(condition[1]) or ""
-    values = roster.traits[column]
-    meets = (values.fillna("n/a").map(name_key) == name_key(sex_label(value) if column == SEX else value)).to_numpy()
-    if not (meets & roster.used).any():
-        found = some(sorted(values[roster.used].dropna().unique()), 12)
-        raise DataError(
-            f"No scan in the study has {column} = {condition[1]}, as --fit-on asks. Its values are: {found}."
-        )
-    return meets
-
-
-def _set_small_sites_aside(roster: Roster, sites: list[str], settings: GroupSettings, notes: Notes) -> None:
-    sizes = roster.table.groupby("site")["fit"].sum()[sites]
-    small = sizes[sizes < MIN_SITE_SCANS]
-    if small.empty:
-        return
-    rule = f"a site needs at least {MIN_SITE_SCANS} scans" + (" that meet --fit-on" if settings.fit_on else "")
-    names = some((f"{site} ({count})" for site, count in small.items()), 20)
-    roster.drop(roster.table["site"].isin(small.index), f"Its site is too small to harmonize: {rule}.")
-    if not roster.used.any():
-        raise DataError(
-            f"Every site is too small to harmonize: {names}; {rule}. Check --site-column, or use --method none."
-        )
-    notes.warn(f"{counted(len(small), 'site')} set aside as too small to harmonize: {names}; {rule}.")
+        set_small_sites_aside(roster, unknown_sites(model, sites) if model else sorted(sites), settings, notes)
 
 
 def _methods(table: pd.DataFrame, settings: GroupSettings, model: Harmonizer | None, notes: Notes) -> tuple[str, ...]:
@@ -209,6 +189,8 @@ def _protect(
     if table["site"].nunique() < 2:
         return coding, False
     try:
+        for name in {*coding.levels, *_unnamed(settings, traits)} - {"task"}:
+            refuse_unlike_spellings(name, traits[name][fit], table["site"][fit])
         check_design(table["site"][fit], coding.covariates(table["age"], traits)[fit], reference)
     except DataError as error:
         if settings.methods and not settings.model:
@@ -216,6 +198,17 @@ def _protect(
         notes.warn(f"The report cannot compare with ComBat. {error}")
         return coding, False
     return add_where_separable(coding, table[fit], traits[fit], _unnamed(settings, traits), reference, notes), True
+
+
+def _note_unprotected(roster: Roster, settings: GroupSettings, notes: Notes) -> None:
+    names, named = sorted(roster.unread), _named(settings)
+    if SEX in roster.traits and named and SEX not in named:
+        names.append(SEX)
+    if names:
+        notes.warn(
+            f"In the tables but not protected: {some(names)}. Where the sites differ in that, the difference is "
+            "removed as site effect. To keep it, name the column in --covariates."
+        )
 
 
 def _unseen(table: pd.DataFrame, model: Harmonizer | None) -> np.ndarray:

@@ -8,6 +8,7 @@ from collections.abc import Iterable
 
 _MISSING = {"", "n/a", "na", "nan", "null", "#n/a", ".", "-"}
 _SEXES = {"m": "M", "male": "M", "boy": "M", "f": "F", "female": "F", "girl": "F", "o": "O", "other": "O"}
+SEXES = frozenset(_SEXES.values())
 
 
 def cell_value(cell: str) -> str | None:

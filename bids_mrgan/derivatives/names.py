@@ -52,6 +52,10 @@ def parcels_path(root: Path, atlas: str) -> Path:
     return root / f"atlas-{atlas}_dseg.tsv"
 
 
+def pooled_dir(out_dir: Path, dataset: str) -> Path:
+    return out_dir / "pooled" / dataset
+
+
 def study_path(out_dir: Path) -> Path:
     return out_dir / "group" / "study.json"
 

@@ -175,7 +175,8 @@ def _check_separable(sites: np.ndarray, blocks: dict[str, np.ndarray]) -> None:
         if _repeats(block, [known["site"]]):
             raise DataError(
                 f"The covariate {name!r} is fixed by site, wholly or for some of its values, so its effect cannot be "
-                "told from the site effect. Drop it from the covariates, or add scans where it varies within a site."
+                "told from the site effect. Check that all sites spell its values alike. If they do, drop it from the "
+                "covariates, or add scans where it varies within a site."
             )
         if _repeats(block, list(known.values())):
             twins = [other for other in known if _repeats(block, [known[other]])] or list(known)

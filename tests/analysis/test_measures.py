@@ -139,3 +139,15 @@ def test_exclusion_that_follows_site_or_age_is_named(follows):
     scans["poor_quality"] = rng.random(300) < chance
     scans["status"] = np.where(scans.poor_quality, "excluded", "done")
     assert [text.split()[4].rstrip(":") for text in exclusion_follows(scans)] == ([follows] if follows else [])
+
+
+def test_each_sites_gap_is_the_planted_one_however_noisy_the_site():
+    rng, found = np.random.default_rng(7), []
+    for _ in range(20):
+        table = cohort(rng, 45).assign(age=rng.uniform(0, 3, 45))
+        values = rng.normal(size=(45, EDGES)) * np.where(table.site == "Z", 1.5, 1)[:, None] + table[["age"]].to_numpy()
+        values[table.site == "Y"] += 0.5 * rng.choice([-1, 1], EDGES)
+        found.append(judge(values, values, table, table[["age"]], NETWORKS, "X").gaps)
+    shifted, noisy = (np.array([gaps[site] for gaps in found]).T for site in "YZ")
+    assert shifted[0].mean() == pytest.approx(0.5, abs=0.02) and (shifted[0] > shifted[1]).all()
+    assert noisy[0].mean() < 0.1 and (noisy[0] > noisy[1]).sum() <= 2

@@ -66,7 +66,7 @@ def test_named_covariates_keep_their_kind_and_a_gap_has_its_reason(study):
 
 def test_a_missing_sex_excludes_no_one(study):
     study.change_table(lambda table: table.assign(sex=table.sex.mask(table.site == "Cedar")))
-    study.group()
+    assert "unknown at Cedar" in study.group()
     assert set(study.table("scans").status) == {"done"}
     assert load_model(study.out / "models" / "combat").design_.levels == {"sex": ["F", "M"]}
 

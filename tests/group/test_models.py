@@ -1,4 +1,5 @@
 import json
+import shlex
 import shutil
 
 import numpy as np
@@ -103,3 +104,43 @@ def test_p18_a_folders_name_is_never_taken_for_a_known_site(study, model):
     assert "--dataset-name; it knows Alder" in study.group("--model", model, code=65)
     study.group("--model", model, "--dataset-name", "birch")
     assert study.sidecar("sub-015_ses-1_task-rest", "combat")["Site"] == "Birch"
+
+
+def test_a_new_site_is_fitted_on_the_kind_of_scans_that_the_model_was(study, tmp_path):
+    study.change_table(lambda table: table.assign(group=np.where(table.index % 4, "control", "patient")))
+    trained = study.copy(tmp_path / "trained")
+    trained.change_table(lambda table: table[table.site != "Birch"])
+    trained.group("--fit-on", "group=control")
+    study.group("--model", trained.out / "models" / "combat", "--add-sites")
+    new = study.table("scans").query("site == 'Birch'")
+    raw, controls = np.array([study.matrix(scan) for scan in new.scan]), (new.group == "control").to_numpy()
+    expected = load_model(trained.out / "models" / "combat").add_site(raw[controls], "Birch", new[controls])
+    found = np.array([study.matrix(scan, "combat") for scan in new.scan])
+    assert found == pytest.approx(expected.transform(raw, new.site, new), abs=1e-5)
+    assert "one condition" in study.group("--fit-on", "group=control", "--fit-on", "sex=F", code=64)
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        (lambda t: t.assign(sex=t.sex.where(t.site != "Dogwood", (t.sex == "F") + 1)), "writes sex as 1, 2"),
+        (lambda t: t.assign(age_months=t.age_months + 100 * (t.site == "Dogwood")), "do not overlap"),
+        (lambda t: t.assign(age_months=t.age_months * np.where(t.site == "Cedar", 12, 1)), "Check --age-unit"),
+    ],
+)
+def test_tables_that_do_not_fit_the_model_are_refused_before_anything_is_removed(study, model, change, words):
+    study.group()
+    study.change_table(change)
+    before = study.written()
+    assert words in study.group("--model", model, "--add-sites", code=65)
+    assert study.written() == before
+
+
+def test_what_the_participant_level_harmonized_outlasts_the_group_level(study, model):
+    study.change_table(lambda table: table[table.site == "Birch"].drop(columns="site"))
+    printed = study.participant("--model", model, "--dataset-name", "Birch", "--participant-label", "015")
+    early = {path: path.stat().st_mtime_ns for path in study.harmonized()}
+    study.run("group")
+    assert early and early.items() <= study.written().items()
+    study.run(*shlex.split(printed.splitlines()[-1])[3:])
+    assert early.items() <= study.written().items() and len(study.harmonized()) > len(early)

@@ -1,4 +1,4 @@
-from bids_mrgan import MRGAN
+from bids_mrgan import MRGAN, load_model
 
 
 def test_the_default_method_keeps_its_checkpoints_until_it_has_finished(study, monkeypatch):
@@ -20,6 +20,8 @@ def test_the_default_method_keeps_its_checkpoints_until_it_has_finished(study, m
     assert len(study.harmonized("mrgan")) == len(study.harmonized()) == len(study.table("scans"))
     assert set(study.table("trajectories").method) == {"raw", "combat", "mrgan"}
     assert {"stage", "step"} < set(study.table("training"))
+    is_idle = not load_model(study.out / "models" / "mrgan").network_acts_
+    assert ("only the closed-form map was applied" in (study.out / "group.html").read_text()) == is_idle
 
     before = study.written()
     assert "no device 'tpu'" in study.run("group", "--epochs", 2, "--device", "tpu", code=64)

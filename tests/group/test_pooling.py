@@ -1,8 +1,12 @@
 import json
 
+import numpy as np
 import pytest
-from studies import SmallStudy
+from studies import SmallStudy, read_tsv
 
+from bids_mrgan import load_matrices
+from bids_mrgan.derivatives.names import matrix_path
+from bids_mrgan.errors import DataError, MissingInputError
 from bids_mrgan.simulate.cohort import simulate_cohort
 
 
@@ -28,19 +32,32 @@ def pool(study, *rows):
 def test_pooled_datasets_keep_their_own_tables_people_and_folders(study, other):
     second, truth = other
     before = second.written()
-    table = pool(study, "name,path,age_column,age_unit,state", f"Elm,{second.out},days,days,asleep")
+    table = pool(study, "name,path,age_column,age_unit,state,sex_values", f"Elm,{second.out},days,days,asleep,0=m;1=f")
     assert "neither options nor covariates: state" in study.group("--pool", table, "--dry-run")
     study.group("--pool", table, "--state-column", "state")
     scans = study.table("scans")
     elm = scans[scans.dataset == "Elm"]
     assert scans.scan.is_unique and set(elm.site) == {"Elm"} and set(elm.state) == {"asleep"}
     assert elm.age.tolist() == pytest.approx((truth.age_months / 12).tolist())
+    assert elm.sex.tolist() == truth.sex.tolist()
     assert "from 44 subjects" in (study.out / "group.html").read_text()
     assert len(list((study.out / "pooled" / "Elm").rglob("*_desc-combat_relmat.tsv"))) == len(elm)
     assert second.written() == before
     links = json.loads((study.out / "dataset_description.json").read_text())["DatasetLinks"]
     _, name, path = json.loads(next((study.out / "pooled").rglob("*.json")).read_text())["Sources"][0].split(":")
     assert (study.out / links[name] / path).exists()
+
+    fc, loaded, parcels = load_matrices(study.out, "combat", memmap=study.folder / "fc.npy")
+    assert loaded.scan.tolist() == scans.scan.tolist() and loaded.subject.nunique() == 44
+    for row, root in ((0, study.out), (-1, study.out / "pooled" / "Elm")):
+        path = matrix_path(root, scans.scan.iloc[row].removeprefix("Elm/"), "Phantom", "combat")
+        assert fc[row] == pytest.approx(read_tsv(path, index_col="Node").loc[parcels.name].to_numpy(), abs=1e-6)
+    assert (load_matrices(study.out, "raw").fc[0] == study.matrix(scans.scan[0])).all()
+    with pytest.raises(MissingInputError, match="Choose from raw, combat"):
+        load_matrices(study.out)
+    path.unlink()
+    with pytest.raises(DataError, match="Run the group level again"):
+        load_matrices(study.out, "combat")
 
     (study.folder / "out.txt").write_text("sub-001")
     assert "Say which" in study.group("--pool", table, "--exclude", study.folder / "out.txt", code=65)
@@ -52,7 +69,9 @@ def test_the_report_shows_different_processing_by_site(study, other, tmp_path):
     second = other[0].copy(tmp_path / "second")
     for path in second.out.rglob("*_record.json"):
         path.write_text(json.dumps(json.loads(path.read_text()) | {"space": "fsLR"}))
-    text = study.group("--pool", pool(study, "name,path,age_column,age_unit", "Elm,../second/out,days,d"))
+    text = study.group(
+        "--pool", pool(study, "name,path,age_column,age_unit,sex_values", "Elm,../second/out,days,d,0=M;1=F")
+    )
     assert "Sites differ in denoising or space" in text
     assert (
         "For scans from Elm, parcel time series were supplied already denoised in fsLR"
@@ -81,5 +100,31 @@ def test_two_datasets_share_a_site_only_if_it_has_a_name_of_its_own(study, other
     second = other[0].copy(tmp_path / "second")
     second.change_table(lambda table: table.assign(site=name))
     study.change_table(lambda table: table.replace("Birch", name))
-    table = pool(study, "name,path,age_column,age_unit", "Elm,../second/out,days,d")
+    table = pool(study, "name,path,age_column,age_unit,sex_values", "Elm,../second/out,days,d,0=M;1=F")
     assert f"at {sites} sites" in study.group("--pool", table, "--dry-run")
+
+
+def test_traits_that_datasets_spell_differently_are_refused_until_they_are_translated(study, other, tmp_path):
+    second = other[0].copy(tmp_path / "second")
+    second.change_table(lambda table: table.assign(DX=np.where(table.index % 4, "HC", "ASD")))
+    study.change_table(lambda table: table.assign(diagnosis=np.where(table.index % 4, "control", "patient")))
+
+    def plan(columns, cells, *options, code=0):
+        table = pool(study, f"name,path,age_column,age_unit,{columns}", f"Elm,../second/out,days,d,{cells}")
+        return study.group("--pool", table, "--dry-run", *options, code=code)
+
+    assert "0, 1 at Elm; F, M at Alder" in plan("", "", code=65)
+    assert "0=control; 1=patient" in plan("sex_values", "male is 0", code=65)
+    assert "not protected: diagnosis, dx." in plan("sex_values", "0=M;1=F")
+    for options in (["--covariates", "diagnosis"], ["--fit-on", "diagnosis=control"]):
+        assert "diagnosis_column" in plan("sex_values", "0=M;1=F", *options, code=65)
+        assert "ASD, HC at Elm" in plan("sex_values,diagnosis_column", "0=M;1=F,dx", *options, code=65)
+    text = plan(
+        "sex_values,diagnosis_column,diagnosis_values",
+        "0=M;1=F,dx,hc = control; ASD = patient",
+        *("--covariates", "diagnosis", "--fit-on", "diagnosis=control"),
+    )
+    assert "not protected: sex." in text
+    patients = -(-len(other[1]) // 4)
+    controls = len(other[1]) - patients
+    assert f"{controls} to fit on, diagnosis {controls} control / {patients} patient" in text.partition("Elm: ")[2]

@@ -27,7 +27,7 @@ def test_the_page_opens_offline_and_its_controls_work(study):
     used = scans[scans.status == "done"]
     with opened(study.out / "group.html") as page:
         assert page.locator(".card b").all_inner_texts()[:4] == [str(len(used)), str(len(scans) - len(used)), "0", "4"]
-        assert ODD_SITE in page.inner_text("#legend") and page.locator("img[src=x]").count() == 0
+        assert ODD_SITE in page.text_content("#legend") and page.locator("img[src=x]").count() == 0
 
         page.select_option("[name=first]", "DefaultA")
         page.select_option("[name=second]", "SomMotA")
@@ -42,7 +42,7 @@ def test_the_page_opens_offline_and_its_controls_work(study):
         assert np.corrcoef(drawn.T, curve[["age", "fit"]].T)[[0, 1], [2, 3]] == pytest.approx([1, -1], abs=1e-3)
 
         page.select_option("[name=view]", label="by sex")
-        assert panel.locator(".curve").count() == 2 and page.inner_text("#legend").replace("●", " ").split() == [
+        assert panel.locator(".curve").count() == 2 and page.text_content("#legend").replace("●", " ").split() == [
             "F",
             "M",
         ]
@@ -51,6 +51,12 @@ def test_the_page_opens_offline_and_its_controls_work(study):
         assert panel.locator("circle").count() == len(used.query("site == 'Alder' and task == 'movie'"))
         page.uncheck("[name=dots]")
         assert page.locator("circle").count() == 0
+
+        with page.expect_download() as saving:
+            page.click("[name=save]")
+        assert saving.value.suggested_filename == "trajectories_task-movie_DefaultA-SomMotA.svg"
+        saved = "".join(ElementTree.parse(saving.value.path()).getroot().itertext())
+        assert "DefaultA to SomMotA" in saved and "Alder" in saved
 
         for _ in range(2):
             page.click("#scan-table th:has-text('Age')")

@@ -20,8 +20,16 @@ def add_parser(subparsers: Any) -> None:
         description="Simulate a small multi-site infant study, and run both levels on it. Needs no network.",
     )
     parser.add_argument("folder", metavar="DIR", type=absolute_path, help="a new or empty folder")
-    parser.add_argument("--children", type=number(int, 20, 2000), default=60, metavar="N", help="default: %(default)s")
-    parser.add_argument("--method", nargs="+", choices=METHODS, default=["mrgan"], help="default: mrgan")
+    parser.add_argument(
+        "--children",
+        type=number(int, 20, 2000),
+        default=60,
+        metavar="N",
+        help="how many to simulate (default: %(default)s)",
+    )
+    parser.add_argument(
+        "--method", nargs="+", choices=METHODS, default=["mrgan"], help="whose matrices are written (default: mrgan)"
+    )
     parser.set_defaults(run=run)
 
 

@@ -41,7 +41,7 @@ def add_parser(subparsers: Any) -> None:
         type=lambda text: text.lower().replace("-", ""),
         choices=MODELS,
         default="ridge",
-        help="default: ridge",
+        help="the age model (default: ridge)",
     )
     add(
         "--protocol",
@@ -49,11 +49,23 @@ def add_parser(subparsers: Any) -> None:
         default="folds",
         help="folds (default) hides each test scan's age from its harmonizer; paper fits on everyone, and leaks it",
     )
-    add("--folds", type=number(int, 2), default=Evaluation.folds, metavar="K", help="default: %(default)s")
+    add(
+        "--folds",
+        type=number(int, 2),
+        default=Evaluation.folds,
+        metavar="K",
+        help="of subjects; each costs a fit of every harmonizer (default: %(default)s)",
+    )
     add("--epochs", type=number(int, 1), metavar="N", help=f"BC-GCN's training length (default: {Evaluation.epochs})")
     add("--name", type=_name, help="the start of the result files' names (default: made from the options)")
     add("--device", default="auto", help="auto, cpu, cuda or cuda:N (default: auto)")
-    add("--random-seed", type=number(int, 0, 2**32 - 1), default=0, metavar="N", help="default: 0")
+    add(
+        "--random-seed",
+        type=number(int, 0, 2**32 - 1),
+        default=0,
+        metavar="N",
+        help="for the folds and the age model (default: 0)",
+    )
     add("--nprocs", type=number(int, 1), metavar="N", help="processors (default: the job's allocation)")
     add("-w", "--work-dir", type=absolute_path, metavar="DIR", help="for temporary files (default: OUT_DIR/evaluate)")
     parser.set_defaults(run=run)

@@ -51,8 +51,8 @@ def _add_shared(group: argparse._ArgumentGroup) -> None:
     group.add_argument(
         "--bind", type=absolute_path, action="append", default=[], metavar="DIR", help="a further folder to mount"
     )
-    group.add_argument("--partition", type=_name, metavar="NAME")
-    group.add_argument("--account", type=_name, metavar="NAME")
+    group.add_argument("--partition", type=_name, metavar="NAME", help="Slurm's partition (default: the cluster's)")
+    group.add_argument("--account", type=_name, metavar="NAME", help="the account to charge (default: yours)")
     group.add_argument(
         "--sbatch",
         type=_option,
@@ -76,7 +76,7 @@ def _add_array(group: argparse._ArgumentGroup) -> None:
 
 def _add_group(group: argparse._ArgumentGroup) -> None:
     _add_allocation(group, "--group-", nprocs=8, mem_mb=16000, time="12:00:00")
-    group.add_argument("--group-partition", type=_name, metavar="NAME", help="default: --partition")
+    group.add_argument("--group-partition", type=_name, metavar="NAME", help="its own partition (default: --partition)")
     group.add_argument("--gpu", type=_name, nargs="?", const=True, metavar="TYPE", help="train on one GPU")
     group.add_argument(
         "--group-sbatch", type=_option, action="append", default=[], metavar="OPTION", help="--sbatch for it alone"

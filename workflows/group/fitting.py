@@ -108,7 +108,7 @@ def _fitted(job: Job, method: str, holdout: bool) -> Harmonizer:
     model = new_harmonizer(method, study.training, study.settings.device, job.checkpoint_dir(method, holdout))
     model.fit(fc, table["site"], study.covariates.iloc[rows], table["subject"])
     record_scans(model, table, study.parcels)
-    model.provenance["coding"] = asdict(study.coding)
+    model.provenance |= {"coding": asdict(study.coding), "fit_on": study.settings.fit_on}
     return model
 
 

@@ -47,6 +47,8 @@ def clear_outdated(job: Job) -> None:
             current |= _current_files(job, folder)
         elif folder.exists():
             outdated.append(folder)
+    if not (job.study.methods or outdated or current):
+        return  # whatever is harmonized here is the participant level's work, with a model from elsewhere
     if job.stored and not job.study.new_sites:
         # The participant level may have applied this very model already.
         current |= _current_files(job, job.stored_dir)

@@ -42,7 +42,14 @@ class Job:
         covariates = study.covariates[rows].to_dict("list")
         atlas = (study.parcels.label, study.parcels.names)
         return digest(
-            __version__, table, people, covariates, asdict(study.coding), atlas, study.training.reference_site
+            __version__,
+            table,
+            people,
+            covariates,
+            asdict(study.coding),
+            study.settings.fit_on,
+            atlas,
+            study.training.reference_site,
         )
 
     @cached_property

@@ -128,18 +128,23 @@ def _refresh_subject_reports(job: Job, resources: Resources) -> None:
 
 
 def _describe(study: Study) -> None:
-    table, scans = study.table, study.roster.table
+    table = study.table
     LOGGER.info(
         "Using %s of %s: %s at %s, aged %.3g to %.3g years",
         f"{len(table):,}",
-        counted(len(scans), "scan"),
+        counted(len(study.roster.table), "scan"),
         counted(table["subject"].nunique(), "subject"),
         counted(table["site"].nunique(), "site"),
         table["age"].min(),
         table["age"].max(),
     )
-    for site, ages in table.groupby("site")["age"]:
-        LOGGER.info("  %s: %s, %.3g to %.3g years", site, counted(len(ages), "scan"), ages.min(), ages.max())
+    for site, scans in table.groupby("site"):
+        parts = [counted(len(scans), "scan"), f"{scans['age'].min():.3g} to {scans['age'].max():.3g} years"]
+        parts += [f"{scans['fit'].sum()} to fit on"] * bool(study.settings.fit_on)
+        for name in study.coding.levels:
+            counts = study.traits[name][scans.index].fillna("n/a").value_counts().sort_index()
+            parts.append(f"{name} " + " / ".join(f"{count} {value}" for value, count in counts.items()))
+        LOGGER.info("  %s: %s", site, ", ".join(parts))
     if study.methods and not study.settings.model:
         protected = ", ".join(["age", *study.coding.names])
         LOGGER.info("Reference site: %s. Covariates: %s.", study.training.reference_site, protected)

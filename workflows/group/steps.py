@@ -17,7 +17,7 @@ from bids_mrgan.analysis.summary import Chunks, Summary, summarize
 from bids_mrgan.analysis.tables import write_tables
 from bids_mrgan.cohort.apply import Application
 from bids_mrgan.cohort.matrices import chunks
-from bids_mrgan.cohort.models import digest, model_id, protected_by
+from bids_mrgan.cohort.models import digest, fitted_on, model_id, protected_by
 from bids_mrgan.cohort.output import write_study
 from bids_mrgan.derivatives.names import study_path
 from bids_mrgan.reports.colors import METHOD_LABELS
@@ -139,4 +139,12 @@ def _edges(scans: Chunks) -> np.ndarray:
 def _facts(job: Job, method: str) -> ModelFacts:
     model = job.open_model(job.model_dir(method))
     history = list(getattr(model, "history_", ()))
-    return ModelFacts(model.reference_site_, model.added_sites_, protected_by(model), model.get_params(), history)
+    return ModelFacts(
+        model.reference_site_,
+        model.added_sites_,
+        protected_by(model),
+        model.get_params(),
+        history,
+        fitted_on(model),
+        not getattr(model, "network_acts_", True),
+    )

@@ -2,13 +2,14 @@
 
 import argparse
 import re
+from typing import Any
 
 from bids_mrgan.cohort.settings import GroupSettings, Selection, Training
 from bids_mrgan.demographics.settings import UNITS_PER_YEAR, Demographics
 from bids_mrgan.errors import UsageError
 from bids_mrgan.harmonize.methods import METHODS
 
-from .values import absolute_path, number
+from .values import absolute_path, number, spelled
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:
@@ -32,16 +33,22 @@ def _add_demographics(group: argparse._ArgumentGroup) -> None:
         metavar="FILE",
         help="a table of sites and ages, or the raw BIDS dataset (default: the tables in BIDS_DIR)",
     )
-    group.add_argument("--site-column", metavar="COLUMN", help="default: site; without one, the dataset is one site")
+    group.add_argument(
+        "--site-column",
+        metavar="COLUMN",
+        help="the column of sites (default: site; without one, the dataset is one site)",
+    )
     group.add_argument(
         "--site-pattern", type=_pattern, metavar="REGEX", help="the part of that column that is the site"
     )
-    group.add_argument("--age-column", metavar="COLUMN", help="default: age, or a name such as age_months")
+    group.add_argument(
+        "--age-column", metavar="COLUMN", help="the column of ages (default: age, or a name such as age_months)"
+    )
     group.add_argument(
         "--age-unit",
         type=lambda text: text.lower().removesuffix("s") + "s",
         choices=list(UNITS_PER_YEAR),
-        help="default: as the column's name or sidecar says, or else years",
+        help="of that column (default: as its name or sidecar says, or else years)",
     )
     group.add_argument(
         "--covariates",
@@ -92,13 +99,38 @@ def _add_harmonization(group: argparse._ArgumentGroup) -> None:
     group.add_argument(
         "--reference-site", metavar="SITE", help="the site that others are mapped to (default: the largest)"
     )
-    group.add_argument("--fit-on", type=_condition, metavar="COLUMN=VALUE", help="fit on these scans, and apply to all")
+    group.add_argument(
+        "--fit-on",
+        type=_condition,
+        action=_Once,
+        metavar="COLUMN=VALUE",
+        help="fit on these scans, and apply to all (default: all, or with --add-sites as the model was)",
+    )
     group.add_argument("--model", type=absolute_path, metavar="DIR", help="apply this stored model and fit nothing")
     group.add_argument(
         "--add-sites", action="store_true", help="first extend a copy of --model to the sites that it lacks"
     )
     group.add_argument("--device", default="auto", help="auto, cpu, cuda or cuda:N (default: auto)")
-    group.add_argument("--random-seed", type=number(int, 0, 2**32 - 1), default=0, metavar="N", help="default: 0")
+    group.add_argument(
+        "--random-seed",
+        type=number(int, 0, 2**32 - 1),
+        default=0,
+        metavar="N",
+        help="for the fit, and the choice of held-out subjects (default: 0)",
+    )
+
+
+class _Once(argparse.Action):
+    """For an option that users may expect to add up when it is repeated."""
+
+    def __call__(
+        self, parser: argparse.ArgumentParser, args: argparse.Namespace, value: Any, flag: str | None = None
+    ) -> None:
+        if getattr(args, self.dest) is not None:
+            raise argparse.ArgumentError(
+                self, "takes one condition. For several, mark the scans in a column of their own"
+            )
+        setattr(args, self.dest, value)
 
 
 def _pattern(text: str) -> str:
@@ -132,6 +164,17 @@ def demographics(args: argparse.Namespace) -> Demographics:
     )
 
 
+def carried_over(args: argparse.Namespace) -> list[str]:
+    """The options of a participant-level command that its group level needs too."""
+    given = {name: getattr(args, name) for name in (*vars(demographics(args)), "model")}
+    return [
+        word
+        for name, value in given.items()
+        if value is not None
+        for word in spelled(f"--{name.replace('_', '-')}", value)
+    ]
+
+
 def group_settings(args: argparse.Namespace) -> GroupSettings:
     _check(args)
     labels = (tuple(values or ()) for values in (args.participant_label, args.session_id, args.task_id))
@@ -155,8 +198,10 @@ def _check(args: argparse.Namespace) -> None:
         raise UsageError("--age-range takes the lower age first, in years.")
     if args.add_sites and not args.model:
         raise UsageError("--add-sites extends a stored model. Name it with --model.")
-    if args.model and (args.preset or args.epochs or (args.fit_on and not args.add_sites)):
-        raise UsageError("--model fits nothing, so --preset, --epochs and --fit-on do not apply. Leave them out.")
+    if args.model and (args.preset or args.epochs):
+        raise UsageError("--model trains no network, so --preset and --epochs do not apply. Leave them out.")
+    if args.model and args.fit_on and not args.add_sites:
+        raise UsageError("--model fits nothing without --add-sites, so --fit-on does not apply. Leave it out.")
     if args.bids_filter_file:
         raise UsageError(
             "--bids-filter-file is for the participant level. Here, use --task-id, --session-id or --exclude."

@@ -26,3 +26,12 @@ def number(kind: type[N], low: float = 0, high: float = math.inf) -> Callable[[s
 
     convert.__name__ = kind.__name__
     return convert
+
+
+def spelled(flag: str, value: object) -> list[str]:
+    """The words that give an option its parsed value."""
+    if isinstance(value, list):
+        return [flag, *map(str, value)]
+    if isinstance(value, tuple):
+        value = "=".join(value)
+    return [flag if value is True else f"{flag}={value}"]

@@ -21,7 +21,7 @@ from bids_mrgan.scans.processing import Outcome
 from bids_mrgan.scans.study import Job, Study
 from bids_mrgan.wording import counted
 
-from ..options.group import demographics
+from ..options.group import carried_over, demographics
 from ..runtime.graph import run_graph
 from ..runtime.resources import Resources
 from .dry_run import dry_run
@@ -42,8 +42,7 @@ def run_participant(args: argparse.Namespace, resources: Resources, start: Calla
         return dry_run(jobs, study)
     model = args.model and StoredModel(args.model, demographics(args), frozenset(job.scan.name for job in jobs))
     code = _run(jobs, selection.subjects, study, resources, model, start, started)
-    given = ["--participants", str(args.participants)] if args.participants else []
-    command = shlex.join(["bids_mrgan", str(args.bids_dir), str(args.out_dir), "group", *given])
+    command = shlex.join(["bids_mrgan", str(args.bids_dir), str(args.out_dir), "group", *carried_over(args)])
     print(f"When every subject is done, harmonize and report with:\n  {command}", flush=True)
     return code
 

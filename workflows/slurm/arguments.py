@@ -3,6 +3,8 @@
 import argparse
 from collections.abc import Collection
 
+from ..options.values import spelled
+
 # The group level applies a stored model to every scan, so the array need not.
 _NOT_FOR_ARRAY = ("participant_label", "model", "add_sites", "device")
 _NOT_FOR_GROUP = ("bids_filter_file",)
@@ -29,16 +31,8 @@ def _command_line(args: argparse.Namespace, level: str, left_out: Collection[str
     for action in args.passed_on:
         value = getattr(args, action.dest)
         if value != action.default and action.dest not in (*left_out, "dry_run"):
-            words += _spelled(next(flag for flag in action.option_strings if flag.startswith("--")), value)
+            words += spelled(next(flag for flag in action.option_strings if flag.startswith("--")), value)
     return words + ([f"--work-dir={args.work_dir}"] if args.work_dir else [])
-
-
-def _spelled(flag: str, value: object) -> list[str]:
-    if isinstance(value, list):
-        return [flag, *map(str, value)]
-    if isinstance(value, tuple):
-        value = "=".join(value)
-    return [flag if value is True else f"{flag}={value}"]
 
 
 def _allocation(nprocs: int, mem_mb: int) -> list[str]:

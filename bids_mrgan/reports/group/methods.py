@@ -1,5 +1,6 @@
 """A methods paragraph, written from the settings that were really used."""
 
+import json
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -42,6 +43,7 @@ def methods_text(results: Results) -> tuple[str, list[str]]:
     """The paragraph, and the references that it cites."""
     parts = (
         _study(results),
+        *_pipelines(results),
         *_denoising(results),
         *_limits(results),
         _connectivity(results),
@@ -74,6 +76,14 @@ def _study(results: Results) -> str:
     )
 
 
+def _pipelines(results: Results) -> list[str]:
+    sites = results.table[results.table["pipeline"] != "unknown"].groupby("pipeline")["site"].unique()
+    parts = [
+        name if len(own) == len(results.sites) else f"{name} ({_joined(sorted(own))})" for name, own in sites.items()
+    ]
+    return [f"The input was the output of {_joined(map(str, parts))}."] if parts else []
+
+
 def _denoising(results: Results) -> list[str]:
     table = results.table
     kinds = distinct(table["processing"])
@@ -89,8 +99,9 @@ def denoising_text(settings: dict[str, Any], *, cite: bool = False) -> str:
     """The end of a sentence that starts "Parcel time series"."""
     space = f" in {settings['space']} space" if settings.get("space") else ""
     if settings.get("strategy", "input") == "input":
-        stated = "; ".join(f"{name}: {settings[name]}" for name in ("regressors", "filters") if name in settings)
-        return f"were supplied already denoised{space}" + (f" ({stated})" if stated else "")
+        stated = [f"regressors: {settings['regressors']}"] if "regressors" in settings else []
+        stated += [_plain(json.loads(settings["filters"]))] if "filters" in settings else []
+        return f"were supplied already denoised{space}" + (f" ({'; '.join(stated)})" if stated else "")
     steps = [f"were averaged{space}", _dummy_text(settings["dummy_scans"])]
     if settings["fd_thresh"]:
         steps.append(
@@ -111,6 +122,11 @@ def denoising_text(settings: dict[str, Any], *, cite: bool = False) -> str:
         else f"the {strategy} confounds{' (Ciric et al., 2017)' * cite} were regressed out"
     )
     return "; ".join(filter(None, steps))
+
+
+def _plain(value: Any) -> str:
+    """A sidecar's nested entry as running text."""
+    return ", ".join(f"{name}: {_plain(own)}" for name, own in value.items()) if isinstance(value, dict) else str(value)
 
 
 def _dummy_text(dummy: int | str) -> str:
@@ -149,8 +165,8 @@ def _connectivity(results: Results) -> str:
 def _harmonization(results: Results) -> list[str]:
     study = results.study
     sentences = [_model_text(results, method) for method in study.methods] or ["The matrices were not harmonized."]
-    if study.methods and study.settings.fit_on:
-        sentences.append("Site effects were estimated from scans with {} = {}.".format(*study.settings.fit_on))
+    if study.methods and (condition := study.settings.fit_on or results.models[study.methods[0]].fit_on):
+        sentences.append("Site effects were estimated from scans with {} = {}.".format(*condition))
     if study.methods and study.coding.removed_with_site:
         sentences.append(
             f"Where {_joined(study.coding.removed_with_site)} was fixed by site, its effect was removed too."
@@ -175,6 +191,10 @@ def _model_text(results: Results, method: str) -> str:
     if results.study.settings.model:
         text += ", using a previously fitted model"
         text += f" extended to {_joined(model.added_sites)}" if model.added_sites else ""
+    if model.is_idle:
+        text += (
+            ". The network's outputs did not pass their checks on these data, so only the closed-form map was applied"
+        )
     return text + "."
 
 

@@ -69,15 +69,27 @@
     }
   };
 
-  const drawLegend = ({ colors, pooled }) => {
-    const entries = [...colors, ...(pooled ? [["all sites", INK]] : [])].map(([name, color]) => {
-      const entry = document.createElement("span"), mark = entry.appendChild(document.createElement("span"));
-      entry.style.cssText = "display: inline-block; margin-right: 1em";
-      [mark.textContent, mark.style.color] = ["\u25CF ", color];
+  // Inside the picture, so that a saved one has it too. Returns the height that it takes.
+  const drawLegend = (svg, { colors, pooled }) => {
+    const legend = add(svg, "g", { id: "legend", "text-anchor": "start" });
+    let [x, y] = [LEFT, 16];
+    for (const [name, color] of [...colors, ...(pooled ? [["all sites", INK]] : [])]) {
+      const entry = add(legend, "text", {});
+      add(entry, "tspan", { fill: color }, "\u25CF ");
       entry.append(name);
-      return entry;
-    });
-    document.getElementById("legend").replaceChildren(...entries);
+      const length = entry.getComputedTextLength();
+      if (x > LEFT && x + length > WIDTH) [x, y] = [LEFT, y + 20];
+      entry.setAttribute("transform", `translate(${x} ${HEIGHT + y})`);
+      x += length + 18;
+    }
+    return y + 8;
+  };
+
+  const save = () => {
+    const svg = new XMLSerializer().serializeToString(document.querySelector("#explorer svg"));
+    const href = `data:image/svg+xml;charset=utf-8,${encodeURIComponent(svg)}`;
+    const download = `trajectories_task-${form.task.value}_${form.first.value}-${form.second.value}.svg`;
+    Object.assign(document.createElement("a"), { href, download }).click();
   };
 
   const draw = () => {
@@ -91,7 +103,7 @@
     const y = scale(values.flatMap((own) => ofTask.map((row) => own[row])), height, 0);
     const name = `${[...new Set([data.networks[first], data.networks[second]])].join(" to ")} (mean z)`;
     document.getElementById("explorer").replaceChildren();
-    const svg = add(document.getElementById("explorer"), "svg", { viewBox: `0 0 ${WIDTH} ${HEIGHT}`, role: "img", "aria-label": name, "font-size": 13, "text-anchor": "middle", fill: INK });
+    const svg = add(document.getElementById("explorer"), "svg", { viewBox: `0 0 ${WIDTH} ${HEIGHT}`, role: "img", "aria-label": name, "font-size": 13, "font-family": "Helvetica, Arial, sans-serif", "text-anchor": "middle", fill: INK });
     add(svg, "text", { transform: `translate(13 ${TOP + height / 2}) rotate(-90)` }, name);
     for (const tick of y.ticks) add(svg, "text", { x: LEFT - 5, y: TOP + y(tick) + 4, "text-anchor": "end" }, tick);
     data.methods.forEach((method, place) => {
@@ -110,9 +122,10 @@
         else if (chosen.pooled && curve.site === "all") drawCurve(panel, curve, pair, x, y, { color: INK, width: 2.6, band: true });
       }
     });
-    drawLegend(chosen);
+    svg.setAttribute("viewBox", `0 0 ${WIDTH} ${HEIGHT + drawLegend(svg, chosen)}`);
   };
 
   document.getElementById("controls").addEventListener("change", draw);
+  form.save.addEventListener("click", save);
   draw();
 }

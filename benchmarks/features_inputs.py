@@ -1,0 +1,131 @@
+"""The participant level's rows of features.py: (work, Python, command, peer, floor), in seconds."""
+
+import json
+import os
+import re
+
+import nibabel as nib
+import numpy as np
+import pandas as pd
+import pybase64
+from bids.layout import BIDSLayout
+from isal import igzip, isal_zlib
+from nilearn.maskers import NiftiLabelsMasker
+from nilearn.signal import clean as nilearn_clean
+from participant import write_confounds, write_run
+from scipy import signal
+from timing import command, seconds
+
+from bids_mrgan.atlas.atlas import FSL, Atlas
+from bids_mrgan.atlas.cifti import open_cifti
+from bids_mrgan.atlas.store import AtlasStore
+from bids_mrgan.denoise.clean import clean
+from bids_mrgan.denoise.design import make_design
+from bids_mrgan.denoise.settings import Denoising
+from bids_mrgan.files.numeric import read_numeric
+from bids_mrgan.inputs.discovery import find_dataset
+from bids_mrgan.inputs.images import extract
+from bids_mrgan.inputs.selection import Selection
+from bids_mrgan.inputs.series import read_series
+
+SUBJECTS, FRAMES = {"tiny": 3, "large": 700}, {"tiny": 70, "large": 520}
+MESHES = {"tiny": "fsaverage5", "large": "fsaverage6"}
+RUN = "sub-01_task-rest"
+
+
+def rows(folder, size):
+    atlas, frames, rng = Atlas(AtlasStore.at()), FRAMES[size], np.random.default_rng(1)
+    yield discovery(folder / "listing", SUBJECTS[size], atlas, rng)
+    for name, write in (("Volume", volume), ("CIFTI", cifti), ("GIFTI", gifti), ("Parcel series", series)):
+        func = (bids := folder / name) / "sub-01" / "func"
+        func.mkdir(parents=True)
+        write_confounds(func, RUN, frames, rng)
+        for suffix in ("bold", "timeseries"):
+            (bids / f"task-rest_{suffix}.json").write_text(json.dumps({"RepetitionTime": 2}))
+        peer, floor = write(func, atlas, size, rng)
+        run = find_dataset(bids, Selection(), atlas).scans[0].runs[0]
+        ours = seconds(lambda run=run: (read_series if run.kind == "series" else extract)(run, atlas))
+        whole = command("bids_mrgan", bids, folder / f"{name}-out", "participant")
+        yield name, ours, whole, seconds(peer), seconds(floor)
+    yield denoising(next(func.glob("*confounds*")), frames, rng)
+
+
+def discovery(bids, subjects, atlas, rng):
+    for number in range(subjects):
+        (func := bids / f"sub-{number}" / "func").mkdir(parents=True)
+        name = f"sub-{number}_task-rest"
+        write_confounds(func, name, 70, rng)
+        for space in (FSL, "T1w"):
+            for ending in ("desc-preproc_bold.nii.gz", "desc-brain_mask.nii.gz", "boldref.nii.gz"):
+                (func / f"{name}_space-{space}_{ending}").touch()
+            (func / f"{name}_space-{space}_desc-preproc_bold.json").write_text('{"RepetitionTime": 2}')
+    return (
+        "Finding the runs",
+        seconds(lambda: find_dataset(bids, Selection(), atlas)),
+        command("bids_mrgan", bids, bids.with_name("unused"), "participant", "--dry-run"),
+        seconds(lambda: BIDSLayout(bids, validate=False, config=["bids", "derivatives"]).get(suffix="bold")),
+        seconds(lambda: list(os.walk(bids))),
+    )
+
+
+def volume(func, atlas, size, rng):
+    labels = atlas.fetch(FSL)[0]
+    path = write_run(func, RUN, nib.load(labels), FRAMES[size], rng)
+
+    def inflate():
+        with igzip.open(path) as stream:
+            while stream.read(1 << 20):
+                pass
+
+    return lambda: NiftiLabelsMasker(labels, reports=False).fit_transform(path), inflate
+
+
+def noise(locations, size, rng):
+    return 1000 + 10 * rng.standard_normal((FRAMES[size], locations), dtype=np.float32)
+
+
+def parcel_means(data, labels):
+    return np.column_stack([data[labels == n].sum(axis=0) / max((labels == n).sum(), 1) for n in range(1, 401)])
+
+
+def cifti(func, atlas, size, rng):
+    axis, path = nib.cifti2.BrainModelAxis, func / f"{RUN}_space-fsLR_den-91k_bold.dtseries.nii"
+    models = axis.from_surface(np.arange(29696), 32492, "CortexLeft")
+    models += axis.from_surface(np.arange(29716), 32492, "CortexRight")
+    models += axis.from_mask((np.arange(40**3) < 31870).reshape(40, 40, 40), "BrainStem", np.eye(4))
+    nib.Cifti2Image(noise(len(models), size, rng), (nib.cifti2.SeriesAxis(0, 2, FRAMES[size]), models)).to_filename(
+        path
+    )
+    labels = atlas.on_grayordinates(open_cifti(path))
+    return lambda: parcel_means(nib.load(path).get_fdata(dtype=np.float32).T, labels), path.read_bytes
+
+
+def gifti(func, atlas, size, rng):
+    sides = atlas.on_hemispheres(MESHES[size])
+    paths = [func / f"{RUN}_hemi-{side}_space-{MESHES[size]}_bold.func.gii" for side in "LR"]
+    nib.GiftiImage(darrays=list(map(nib.gifti.GiftiDataArray, noise(len(sides[0]), size, rng)))).to_filename(paths[0])
+    paths[1].write_bytes(paths[0].read_bytes())
+    texts = 2 * re.findall(rb"<Data>([^<]*)", paths[0].read_bytes())
+
+    def peer():
+        return parcel_means(np.vstack([np.column_stack(nib.load(p).agg_data()) for p in paths]), np.concatenate(sides))
+
+    return peer, lambda: [len(isal_zlib.decompress(pybase64.b64decode(text))) for text in texts]
+
+
+def series(func, atlas, size, rng):
+    path = func / f"{RUN}_atlas-Schaefer400_timeseries.tsv"
+    pd.DataFrame(noise(400, size, rng), columns=atlas.parcels.names).to_csv(path, sep="\t", index=False)
+    return lambda: pd.read_csv(path, sep="\t").to_numpy(), path.read_bytes
+
+
+def denoising(confounds, frames, rng):
+    values, sections = rng.standard_normal((frames, 400)), signal.butter(2, 0.01, "highpass", fs=0.5, output="sos")
+
+    def peer():
+        table = pd.read_csv(confounds, sep="\t").fillna(0)
+        return nilearn_clean(values, confounds=table, high_pass=0.01, t_r=2.0, standardize=None)
+
+    ours = seconds(lambda: clean(values, make_design(read_numeric(confounds), frames, 2.0, Denoising())))
+    floor = seconds(lambda: signal.sosfiltfilt(sections, values, axis=0, padtype="constant", padlen=frames - 1))
+    return "Denoising", ours, None, seconds(peer), floor
