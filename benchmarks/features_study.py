@@ -3,7 +3,7 @@
 import hashlib
 import io
 import sys
-from contextlib import redirect_stdout
+from contextlib import redirect_stderr, redirect_stdout
 
 import numpy as np
 import pandas as pd
@@ -106,6 +106,6 @@ def reports(bids, out, participant):
     (out / "group.html").unlink()
     whole = command("bids_mrgan", *group)
     (out / "group.html").unlink()
-    with time_inside(Figure, "savefig") as drawing, redirect_stdout(io.StringIO()):
+    with time_inside(Figure, "savefig") as drawing, redirect_stdout(text := io.StringIO()), redirect_stderr(text):
         ours = seconds(lambda: main(group), 1)
     yield "The group report and tables", ours, whole, None, sum(drawing)

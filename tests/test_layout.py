@@ -12,11 +12,12 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).resolve().parents[1]
-LAYERS = """
+ORDER = """
     __version__ errors progress compiling wording connectivity files nn atlas inputs denoise harmonize derivatives
     demographics cohort simulate analysis evaluate reports scans workflows workflows.runtime workflows.options
     workflows.participant workflows.group workflows.slurm workflows.cli workflows.__main__
-""".split()
+"""
+LAYERS = ORDER.split()
 SOURCES = [path for tree in ("bids_mrgan", "workflows") for path in (ROOT / tree).rglob("*.py")]
 
 

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from ..errors import DataError, MissingInputError
 from ..files.atomic import atomic, write_json
+from ..files.numeric import parse_numbers
 from .names import sidecar_path
 
 _REDO = "Delete it and run the level that wrote it again."
@@ -54,10 +55,8 @@ def read_matrix(path: Path, names: Sequence[str]) -> NDArray[np.float32]:
     if cells is None:
         raise DataError(f"{path} is cut short, or its parcels are not the {len(names)} of the atlas. {_REDO}")
     try:
-        # Looking in every cell for quotes and for n/a would take a third of the time.
-        column = pl.read_csv(cells, has_header=False, eol_char="\t", schema={"z": pl.Float32}, quote_char=None)
-        return column.to_numpy(writable=True).reshape(len(names), len(names))
-    except (pl.exceptions.PolarsError, ValueError) as error:
+        return parse_numbers(cells, "\t", np.float32).reshape(len(names), len(names))
+    except ValueError as error:
         raise DataError(f"{path} does not hold a number or n/a in each cell. {_REDO}") from error
 
 
@@ -92,7 +91,4 @@ def _cells(content: bytes, start: int, names: Sequence[str]) -> bytes | None:
             return None
         rows.append(memoryview(content)[start + len(label) : end])
         start = end + 1
-    if start != len(content):
-        return None
-    cells = b"\t".join(rows)
-    return cells.replace(b"n/a", b"nan") if b"/" in cells else cells
+    return b"\t".join([*rows, b""]) if start == len(content) else None

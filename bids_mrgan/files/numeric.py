@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,13 +14,15 @@ from numpy.typing import NDArray
 from ..errors import DataError
 from .reading import reading
 
+F = TypeVar("F", np.float32, np.float64)
+
 _MISSING = ["n/a", "N/A", "NA", "na"]
 _HASH = re.compile(r"_hash-[\w+]+$")  # XCP-D's multiverse layout adds it to column names
 
 
 @dataclass(frozen=True)
 class NumericTable:
-    """The rows stay text until columns are asked for, since most of a confounds table is never used."""
+    """The rows stay text until their values are asked for."""
 
     path: Path
     header: list[str]
@@ -31,21 +34,14 @@ class NumericTable:
 
     def values(self, columns: Sequence[int]) -> NDArray[np.float64]:
         """(rows, columns), with NaN for an empty or `n/a` cell."""
-        import polars as pl  # not at the top: a process that has imported it cannot fork workers
-
-        wanted, names = sorted(columns), [str(column) for column in range(len(self.header))]
-        schema = dict.fromkeys(names, pl.String()) | {names[column]: pl.Float64() for column in wanted}
-        content = b"\n".join([*self.rows, b""])
         try:
-            frame = pl.read_csv(
-                content, has_header=False, separator=self.separator, schema=schema, columns=wanted, null_values=_MISSING
-            )
-        except pl.exceptions.PolarsError:
+            numbers = parse_numbers(self.separator.encode().join([*self.rows, b""]), self.separator, np.float64)
+            return numbers.reshape(len(self), len(self.header))[:, columns]
+        except ValueError:
             return self._cell_by_cell(columns)
-        return frame.to_numpy()[:, np.searchsorted(wanted, columns)]
 
     def _cell_by_cell(self, columns: Sequence[int]) -> NDArray[np.float64]:
-        """Slowly, to name the cell that is not a number."""
+        """Slowly, to pass over text in other columns, or to name the cell that is not a number."""
         values = np.full((len(self), len(columns)), np.nan)
         for row, text in enumerate(self.rows):
             cells = _split(text.decode(errors="replace"), self.separator)
@@ -58,6 +54,29 @@ class NumericTable:
                         "Write numbers with a decimal point, and n/a for a missing value."
                     ) from None
         return values
+
+
+def parse_numbers(text: bytes, separator: str, dtype: type[F]) -> NDArray[F]:
+    """Numbers that each end with `separator`, with NaN for an empty or `n/a` cell. Other text raises ValueError.
+
+    They pass through polars as one long column, which is far quicker than hundreds of short ones.
+    """
+    import polars as pl  # not at the top: a process that has imported it cannot fork workers
+
+    schema = {"value": pl.Float32 if dtype is np.float32 else pl.Float64}
+    try:
+        column = pl.read_csv(
+            text,
+            has_header=False,
+            separator="\0",
+            eol_char=separator,
+            quote_char=None,
+            schema=schema,
+            null_values=_MISSING,
+        )
+    except pl.exceptions.PolarsError as error:
+        raise ValueError("a cell is not a number") from error
+    return column.to_numpy(writable=True).ravel()
 
 
 def read_header(path: Path) -> list[str]:

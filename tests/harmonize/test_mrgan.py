@@ -1,3 +1,4 @@
+import json
 from dataclasses import replace
 
 import numpy as np
@@ -187,3 +188,13 @@ def test_a_model_trained_on_a_gpu_gives_the_same_results_on_a_cpu(preset, study,
     loaded = load_model(tmp_path)
     loaded.device = "cpu"
     assert_allclose(*(m.transform(study.fc, study.table.site) for m in (model, loaded)), atol=1e-3)
+
+
+def test_a_description_that_claims_a_huge_network_is_refused_before_it_is_built(tmp_path):
+    study = simulate("none", people=(12, 10, 10), parcels=14)
+    study.fit(MRGAN(epochs=1)).save(tmp_path)
+    description = json.loads((tmp_path / "model.json").read_text())
+    description["details"]["preset"]["encoder"] = [10**6, 10**6]
+    (tmp_path / "model.json").write_text(json.dumps(description))
+    with pytest.raises(DataError, match="sizes of the network"):
+        load_model(tmp_path)

@@ -25,7 +25,7 @@ from .checkpoint import History
 from .launch import announce_time, training_device
 from .material import ScannerSite, carried_material, raw_material, usual_frames
 from .model import Model
-from .network import Generator, Networks, sort_order
+from .network import Generator, Networks, sort_order, stored_sizes
 from .newcomer import read_newcomer
 from .presets import Preset, resolve_preset
 from .selection import residual_helps
@@ -160,8 +160,10 @@ class MRGAN(Harmonizer):
         self.model_.closed_form.check(len(self.sites_), self.parcels_)
         weights = {name: torch.tensor(value) for name, value in unnest("generator", arrays).items()}
         trained_sites = len(self.sites_) - len(self.added_sites_)
-        # On the meta device, so that sizes from a damaged description allocate nothing.
-        with torch.device("meta"):
+        # Checked first, so that sizes from a damaged description allocate nothing.
+        if stored_sizes(weights) != (self.preset_.encoder, self.preset_.decoder):
+            raise ValueError("the sizes of the network differ")
+        with torch.random.fork_rng([]):
             generator = Generator(self.preset_, weights["order"], self.model_.units.features, trained_sites)
         generator.load_state_dict(weights, assign=True)
         self.generator_ = generator.requires_grad_(False)

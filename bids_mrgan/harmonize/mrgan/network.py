@@ -21,6 +21,15 @@ def sort_order(mean: Tensor) -> Tensor:
     return by_sum[(mean > STRONG).sum(1)[by_sum].argsort(descending=True, stable=True)]
 
 
+def stored_sizes(weights: dict[str, Tensor]) -> tuple[tuple[int, int], ...]:
+    """The (blocks, width) of the encoder and of the decoder, from a generator's weights."""
+    parts = [name.split(".") for name in weights]
+    return tuple(
+        (len({part[2] for part in parts if part[:2] == [stack, "blocks"]}), weights[f"{stack}.positions"].shape[1])
+        for stack in ("encoder", "decoder")
+    )
+
+
 def _small(*shape: int) -> nn.Parameter:
     return nn.Parameter(nn.init.trunc_normal_(torch.empty(shape), std=0.02))
 
