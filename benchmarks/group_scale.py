@@ -1,6 +1,6 @@
 """Time and peak memory of the whole `group` command as the study grows, on simulated scans of 400 parcels.
 
-    python benchmarks/group_scale.py --scans 1200 12000 --sites 12 --folder /scratch
+    python benchmarks/group_scale.py --scans 1200 12000 --sites 20 --folder /scratch
 
 12,000 scans need about 35 GB in the folder. To save more, the raw matrices are links to 60 distinct ones for each
 site, so they are read from the page cache, where a real study's would come from the disk.

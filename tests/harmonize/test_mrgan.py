@@ -131,12 +131,15 @@ def test_the_published_losses_learn_a_planted_shift(tiny_paper, code, closes_the
     study = simulate("none", people=(40, 40, 0), parcels=14)
     other, sites = (study.table.site == "B").to_numpy(), study.table.site
     fc = study.fc + (0.5 * other[:, None, None] * (1 - np.eye(14))).astype(np.float32)
-    model = MRGAN("A", preset=replace(tiny_paper, rate=2e-3, target_code=code, matrix_cycle=1), epochs=25, device="cpu")
-    out = model.fit_transform(fc, sites)
+    preset, left, apart = replace(tiny_paper, rate=2e-3, target_code=code, matrix_cycle=1), [], []
+    for seed in range(3):  # where the reference site ends up differs much from one adversarial run to the next
+        out = (model := MRGAN("A", seed, preset, epochs=25, device="cpu")).fit_transform(fc, sites)
+        left.append(abs(out[other].mean() - fc[~other].mean()))
+        apart.append(abs(out[other].mean() - out[~other].mean()))
     gap = fc[other].mean() - fc[~other].mean()
-    assert abs(out[other].mean() - fc[~other].mean()) < 0.6 * gap
+    assert max(left) < 0.6 * gap
     # Told only the target, the decoder moves the reference site as far as the other one.
-    assert (abs(out[other].mean() - out[~other].mean()) < 0.6 * gap) == closes_the_gap
+    assert (np.median(apart) < 0.6 * gap) == closes_the_gap
     assert not np.array_equal(out[~other], fc[~other])
     assert {name for row in model.history_ for name in row} >= TERMS
 

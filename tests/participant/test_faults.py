@@ -31,7 +31,7 @@ def start(phantom, *options, prelude="", **popen):
 def finish(process):
     """The exit code and messages. The pipe closes only when every worker has gone too."""
     messages = process.communicate(timeout=120)[1]
-    assert "Traceback" not in messages
+    assert "Traceback" not in messages, messages
     return process.returncode, messages
 
 
@@ -73,7 +73,7 @@ def test_p20_it_writes_only_where_it_may_and_opens_no_socket(phantom):
 import os, sys
 def watch(event, args):
     writes = event == "os.mkdir" or (event == "open" and args[2] & (os.O_WRONLY | os.O_RDWR))
-    stray = writes and not isinstance(args[0], int) and not os.path.abspath(args[0]).startswith({allowed})
+    stray = writes and not isinstance(args[0], int) and not os.fsdecode(os.path.abspath(args[0])).startswith({allowed})
     if (stray and not os.path.isdir(args[0])) or event in ("socket.connect", "socket.getaddrinfo"):
         print("FORBIDDEN", event, args, file=sys.stderr)
         raise PermissionError(event)
