@@ -45,7 +45,7 @@ def load_matrices(
     scans = pd.read_csv(
         out_dir / "group" / "scans.tsv", sep="\t", dtype=_LABELS, na_values="n/a", keep_default_na=False
     )
-    scans = scans[scans["status"] == "done"].drop(columns=["status", "reason"]).reset_index(drop=True)
+    scans = scans[scans["status"] == "done"].drop(columns=["status", "reason"]).reset_index(drop=True).infer_objects()
     # The stored labels, since the table guards some against spreadsheets.
     scans = scans.assign(**{name: group.table[name] for name in ("scan", "site", "subject")})
     return Matrices(fc, scans, pd.DataFrame({"name": parcels.names, "network": parcels.networks}))

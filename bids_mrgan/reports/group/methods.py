@@ -192,9 +192,7 @@ def _model_text(results: Results, method: str) -> str:
         text += ", using a previously fitted model"
         text += f" extended to {_joined(model.added_sites)}" if model.added_sites else ""
     if model.is_idle:
-        text += (
-            ". The network's outputs did not pass their checks on these data, so only the closed-form map was applied"
-        )
+        text += ". The network gave no reliable gain on these data, so only the closed-form map was applied"
     return text + "."
 
 
