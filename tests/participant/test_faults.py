@@ -190,7 +190,7 @@ def test_a_full_disk_in_a_worker_gives_one_message(phantom):
     process = start(phantom, "--nprocs", 2, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (9000, 9000)))
     code, messages = finish(process)
     assert (code, messages.count("error:")) == (74, 1)
-    assert "Make room" in messages
+    assert "Make room" in messages and str(phantom.out / "sub-") in messages and ".partial" not in messages
     assert {record.status for record in read_records(phantom.out)} == {"failed"}
 
 
