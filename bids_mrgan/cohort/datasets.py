@@ -12,7 +12,7 @@ from ..demographics.settings import UNITS_PER_YEAR, Demographics
 from ..derivatives.dataset import is_output
 from ..derivatives.names import pooled_dir
 from ..errors import DataError, MissingInputError
-from ..files.tables import Table, read_table
+from ..files.tables import Table, column_key, read_table
 
 _PAIR = r"([^=;,]+)=([^=;,]+)"
 _OPTIONS = ("site_column", "site_pattern", "age_column")
@@ -23,7 +23,7 @@ _COLUMNS = ("name", "path", "participants", "age_unit", *_OPTIONS)
 class Dataset:
     """`root` is its participant-level output, `source` what that was made from, and `target` takes new matrices.
 
-    `extras` are its cells in the pool table's other columns, by `name_key`: `<trait>`, `<trait>_column` and
+    `extras` are its cells in the pool table's other columns, by `column_key`: `<trait>`, `<trait>_column` and
     `<trait>_values`.
     """
 
@@ -39,19 +39,19 @@ class Dataset:
         return self.root != self.target
 
     def constant(self, trait: str) -> str | None:
-        return self.extras.get(name_key(trait))
+        return self.extras.get(column_key(trait))
 
     def column(self, trait: str) -> str:
         """What its own table calls the trait."""
-        return self.extras.get(f"{name_key(trait)}_column", trait)
+        return self.extras.get(column_key(f"{trait}_column"), trait)
 
     def translations(self, trait: str) -> dict[str, str]:
         """The study's word for each of its own values, by `name_key`."""
-        pairs = re.findall(_PAIR, self.extras.get(f"{name_key(trait)}_values", ""))
+        pairs = re.findall(_PAIR, self.extras.get(column_key(f"{trait}_values"), ""))
         return {name_key(own): common.strip() for own, common in pairs}
 
     def unused(self, traits: Iterable[str]) -> list[str]:
-        used = {name_key(trait) + ending for trait in traits for ending in ("", "_column", "_values")}
+        used = {column_key(trait + ending) for trait in traits for ending in ("", "_column", "_values")}
         return sorted(self.extras.keys() - used)
 
 
@@ -110,9 +110,9 @@ def _dataset(table: Table, row: int, main: Dataset) -> Dataset:
         age_unit=unit and unit_in(unit),
         dataset_name=name,
     )
-    extras = {name_key(column): text for column, text in filled.items() if column not in known}
-    for column, text in extras.items():
-        if column.endswith("_values") and not re.fullmatch(rf"{_PAIR}([;,]{_PAIR})*[;,]?", text):
+    extras = {column_key(column): text for column, text in filled.items() if column not in known}
+    for column, text in filled.items():
+        if column_key(column).endswith("values") and not re.fullmatch(rf"{_PAIR}([;,]{_PAIR})*[;,]?", text):
             raise DataError(f"{place}: {column} is {text!r}. Write it as in `0=control; 1=patient`.")
     return Dataset(name, root, _source(root), pooled_dir(main.root, name), demographics, extras)
 

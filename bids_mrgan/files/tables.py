@@ -26,7 +26,7 @@ class Table:
     def find(self, *names: str) -> str | None:
         """The file's spelling of the first of `names` that it has, whatever the case, spaces or underscores."""
         for name in names:
-            matches = [name] if name in self.columns else [c for c in self.columns if _fold(c) == _fold(name)]
+            matches = [name] if name in self.columns else [c for c in self.columns if column_key(c) == column_key(name)]
             if len(matches) > 1:
                 raise DataError(f"{self.path} has several columns that read as {name!r}: {matches}. Keep one.")
             if matches:
@@ -87,10 +87,10 @@ def _split(text: str, separator: str) -> list[_Row]:
 
 def _from_header(rows: list[_Row], keys: Collection[str]) -> tuple[bool, list[_Row]]:
     """Whether a row names one of `keys`, and the rows from the header on."""
-    wanted = {_fold(key) for key in keys}
+    wanted = {column_key(key) for key in keys}
     widths = Counter(_filled(cells) for _, cells in rows)
     usual = widths.most_common(1)[0][0] if rows else 0
-    named = [i for i, (_, cells) in enumerate(rows[:50]) if wanted.intersection(map(_fold, cells))]
+    named = [i for i, (_, cells) in enumerate(rows[:50]) if wanted.intersection(map(column_key, cells))]
     wide = [i for i, (_, cells) in enumerate(rows) if _filled(cells) >= usual]
     start = next(iter([i for i in named if i in wide] or named or wide), 0)
     return bool(named), rows[start:]
@@ -119,7 +119,8 @@ def _filled(cells: list[str]) -> int:
     return sum(map(bool, cells))
 
 
-def _fold(name: str) -> str:
+def column_key(name: str) -> str:
+    """Equal for names that differ only in case, spaces, hyphens or underscores."""
     return "".join(name.casefold().replace("_", " ").replace("-", " ").split())
 
 

@@ -120,7 +120,7 @@ def test_traits_that_datasets_spell_differently_are_refused_until_they_are_trans
         assert "diagnosis_column" in plan("sex_values", "0=M;1=F", *options, code=65)
         assert "ASD, HC at Elm" in plan("sex_values,diagnosis_column", "0=M;1=F,dx", *options, code=65)
     text = plan(
-        "sex_values,diagnosis_column,diagnosis_values",
+        "Sex Values,Diagnosis column,diagnosis_values",
         "0=M;1=F,dx,hc = control; ASD = patient",
         *("--covariates", "diagnosis", "--fit-on", "diagnosis=control"),
     )
