@@ -118,6 +118,15 @@ def _strand(E: tl.constexpr, CHANNELS: tl.constexpr):
 
 
 @triton.jit
+def _own_weights(step_bias, A_log, D, e, k, E: tl.constexpr, CHANNELS: tl.constexpr):
+    """Which of the channels `e` exist, and their rows, decay rates in base 2, step biases and skip weights."""
+    live = (e < E) | (E % CHANNELS == 0)
+    own = tl.program_id(2) * E + e
+    rates = -tl.exp(_read(A_log + own * N + k, live)) * LOG2_E
+    return live, own, rates, _read(step_bias + own, live), _read(D + own, live)
+
+
+@triton.jit
 def _token(position, L):
     """The token that a scan reads at `position`. Past the end it is the last one, so loads need no mask."""
     position = tl.minimum(position, L - 1)
@@ -142,10 +151,7 @@ def scan(
 ):
     """Fill `y`. Unless `checkpoints` is None, keep there the states that each chunk of tokens starts from."""
     sequence, e, k = _strand(E, CHANNELS)
-    live = (e < E) | (E % CHANNELS == 0)
-    own = tl.program_id(2) * E + e
-    rates = -tl.exp(_read(A_log + own * N + k, live)) * LOG2_E
-    bias, skip = _read(step_bias + own, live), _read(D + own, live)
+    live, _, rates, bias, skip = _own_weights(step_bias, A_log, D, e, k, E, CHANNELS)
     first = sequence * L * E + e
     B = selected + sequence * L * (R + 2 * N) + R + k
     chunks = tl.cdiv(L, CHUNK)
@@ -192,10 +198,7 @@ def scan_backward(
     `d_BC` is (channel blocks, 2, batch, L, 2N). `d_own` has a row per sample: A_log, step_bias and D, flattened.
     """
     sequence, e, k = _strand(E, CHANNELS)
-    live = (e < E) | (E % CHANNELS == 0)
-    own = tl.program_id(2) * E + e
-    rates = -tl.exp(_read(A_log + own * N + k, live)) * LOG2_E
-    bias, skip = _read(step_bias + own, live), _read(D + own, live)
+    live, own, rates, bias, skip = _own_weights(step_bias, A_log, D, e, k, E, CHANNELS)
     first = sequence * L * E + e
     B = selected + sequence * L * (R + 2 * N) + R + k
     d_y += tl.program_id(1).to(tl.int64) * L * E + e
