@@ -71,13 +71,13 @@ def discovery(bids, subjects, atlas, rng):
 def volume(func, atlas, size, rng):
     labels = atlas.fetch(FSL)[0]
     path = write_run(func, RUN, nib.load(labels), FRAMES[size], rng)
+    return lambda: NiftiLabelsMasker(labels, reports=False).fit_transform(path), lambda: read_through(igzip.open, path)
 
-    def inflate():
-        with igzip.open(path) as stream:
-            while stream.read(1 << 20):
-                pass
 
-    return lambda: NiftiLabelsMasker(labels, reports=False).fit_transform(path), inflate
+def read_through(opener, path):
+    with opener(path, "rb") as stream:
+        while stream.read(1 << 20):
+            pass
 
 
 def noise(locations, size, rng):
@@ -97,7 +97,7 @@ def cifti(func, atlas, size, rng):
         path
     )
     labels = atlas.on_grayordinates(open_cifti(path))
-    return lambda: parcel_means(nib.load(path).get_fdata(dtype=np.float32).T, labels), path.read_bytes
+    return lambda: parcel_means(nib.load(path).get_fdata(dtype=np.float32).T, labels), lambda: read_through(open, path)
 
 
 def gifti(func, atlas, size, rng):

@@ -19,6 +19,7 @@ from ...compiling import cached_kernel
 
 LANES = 16
 LOG2_E = 1.4426950408889634
+_ROWS = 6  # of a product at once: more would not fit in AVX2's or NEON's registers
 
 _FLOATS = ir.VectorType(ir.FloatType(), LANES)
 _INTS = ir.VectorType(ir.IntType(32), LANES)
@@ -210,16 +211,16 @@ def lane_sums(rows: Any) -> Vector:
 @routine
 def add_product(out: Any, left: Any, right: Any) -> None:
     """`out += left @ right`. `left` may be transposed; `out` has a multiple of LANES columns."""
-    sums = registers(8)
+    sums = registers(_ROWS)
     last = len(out) - 1
-    for top in range(0, len(out), 8):
+    for top in range(0, len(out), _ROWS):
         for column in range(0, out.shape[1], LANES):
             # Past the end, the last row is worked out several times over.
-            for i in range(8):
+            for i in range(_ROWS):
                 store(sums, i, 0, load(out, min(top + i, last), column))
             for k in range(left.shape[1]):
                 factor = load(right, k, column)
-                for i in range(8):
+                for i in range(_ROWS):
                     store(sums, i, 0, load(sums, i, 0) + left[types.uintp(min(top + i, last)), k] * factor)
-            for i in range(8):
+            for i in range(_ROWS):
                 store(out, min(top + i, last), column, load(sums, i, 0))
