@@ -2,6 +2,7 @@
 
 import ast
 import configparser
+import hashlib
 import re
 import subprocess
 import sys
@@ -52,6 +53,12 @@ def test_imports_run_one_way():
     assert not [(own, name) for own, names in modules.items() for name in names if height(name) > height(own)]
     sources = {own: {*names, *(name.rpartition(".")[0] for name in names)} for own, names in modules.items()}
     TopologicalSorter(sources).prepare()  # raises if modules import each other
+
+
+def test_an_upgrade_cannot_leave_old_kernels_in_numbas_cache():
+    simd, kernels = ((ROOT / "bids_mrgan" / "nn" / "cpu" / name).read_text() for name in ("simd.py", "kernels.py"))
+    digest = hashlib.sha256(simd.encode()).hexdigest()[:12]
+    assert digest in kernels, f"Make the digest in kernels.py {digest}"
 
 
 def test_the_reference_of_options_is_the_parsers():

@@ -27,6 +27,8 @@ from .simd import (
     store,
 )
 
+# Numba recompiles only when this file changes, so it holds a digest of simd.py: 9cb6c4ee42c6
+
 Array = Any
 
 CONV_BIAS = TAPS
