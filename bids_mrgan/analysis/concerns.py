@@ -7,6 +7,7 @@ import pandas as pd
 from scipy import stats
 
 from ..cohort.models import distinct
+from ..harmonize.methods import METHOD_LABELS
 from ..wording import counted, some
 from .results import Results
 
@@ -34,17 +35,24 @@ def _harmonization(results: Results) -> Iterator[str]:
         return
     for method in results.study.methods:
         own, raw = results.measures[method], results.measures["raw"]["site_effect"]
+        name = METHOD_LABELS[method]
         if own["site_effect"] > max(0.01, own["site_effect_chance"], raw / 2):
             yield (
-                f"After {method}, site still explains {own['site_effect']:.1%} of the variance in held-out subjects "
+                f"After {name}, site still explains {own['site_effect']:.1%} of the variance in held-out subjects "
                 f"({raw:.1%} before)."
             )
-        before = results.verdicts["raw"].gaps
-        gaps = results.verdicts[method].gaps.items()
-        if left := [site for site, (gap, chance) in gaps if gap > max(chance, before[site][0] * _GAP_LEFT)]:
-            yield f"After {method}, most of the gap to the reference site is still there at {some(left)}."
+        yield from gaps_left(name, results.verdicts["raw"].gaps, results.verdicts[method].gaps)
         if own["individual"] < 0.9:
-            yield f"{method} changed the differences between people (r = {own['individual']:.2f} with the raw ones)."
+            yield f"{name} changed the differences between people (r = {own['individual']:.2f} with the raw ones)."
+
+
+def gaps_left(method: str, before: dict[str, list[float]], after: dict[str, list[float]]) -> Iterator[str]:
+    left = [site for site, (gap, chance) in after.items() if gap > max(chance, before[site][0] * _GAP_LEFT)]
+    wider = [site for site in left if after[site][0] > before[site][0]]
+    narrower = [site for site in left if site not in wider]
+    for sites, state in ((wider, "wider than before"), (narrower, "mostly still there")):
+        if sites:
+            yield f"After {method}, the gap to the reference site in held-out subjects is {state} at {some(sites)}."
 
 
 def _design(results: Results) -> Iterator[str]:

@@ -2,3 +2,4 @@
 
 # The most thorough first.
 METHODS = {"mrgan": "mrgan.estimator:MRGAN", "transport": "transport:Transport", "combat": "combat:ComBat"}
+METHOD_LABELS = {"raw": "Raw", "combat": "ComBat", "transport": "Transport", "mrgan": "MR-GAN"}

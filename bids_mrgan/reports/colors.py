@@ -1,10 +1,9 @@
-"""The colours and labels that all reports share. Importing them does not load matplotlib."""
+"""The colours and markers that all reports share. Importing them does not load matplotlib."""
 
 from collections.abc import Iterable
 from itertools import cycle
 
 INK, GREY, BLUE, RED = "#1c2430", "#8a93a0", "#0072b2", "#d55e00"
-METHOD_LABELS = {"raw": "Raw", "combat": "ComBat", "transport": "Transport", "mrgan": "MR-GAN"}
 
 # Okabe and Ito's colour-blind-safe set, then Paul Tol's. No palette keeps twenty colours apart for every
 # reader, so each site has a marker as well.

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 from scipy import stats
 
-from bids_mrgan.analysis.concerns import exclusion_follows
+from bids_mrgan.analysis.concerns import exclusion_follows, gaps_left
 from bids_mrgan.analysis.judge import can_judge, judge
 from bids_mrgan.analysis.networks import Networks, edges
 from bids_mrgan.analysis.quality import assess, distances, outliers, qcfc_measures
@@ -151,3 +151,10 @@ def test_each_sites_gap_is_the_planted_one_however_noisy_the_site():
     shifted, noisy = (np.array([gaps[site] for gaps in found]).T for site in "YZ")
     assert shifted[0].mean() == pytest.approx(0.5, abs=0.02) and (shifted[0] > shifted[1]).all()
     assert noisy[0].mean() < 0.1 and (noisy[0] > noisy[1]).sum() <= 2
+
+
+def test_a_gap_that_stays_or_widens_is_named_unless_chance_could_give_it():
+    before = {site: [0.1, 0.02] for site in ("closed", "stays", "widens", "noisy")}
+    after = {"closed": [0.05, 0.02], "stays": [0.08, 0.02], "widens": [0.12, 0.02], "noisy": [0.12, 0.15]}
+    wider, staying = gaps_left("ComBat", before, after)
+    assert wider.endswith("wider than before at widens.") and staying.endswith("mostly still there at stays.")

@@ -14,8 +14,8 @@ from bids_mrgan.errors import AppError, DataError, TemporaryError
 from bids_mrgan.files.atomic import atomic
 from bids_mrgan.harmonize.base import Harmonizer
 from bids_mrgan.harmonize.chunks import Subset
+from bids_mrgan.harmonize.methods import METHOD_LABELS
 from bids_mrgan.harmonize.storage import read_model
-from bids_mrgan.reports.colors import METHOD_LABELS
 from bids_mrgan.wording import counted
 
 from .cache import remove_older

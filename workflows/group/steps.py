@@ -20,7 +20,7 @@ from bids_mrgan.cohort.matrices import chunks
 from bids_mrgan.cohort.models import digest, fitted_on, model_id, protected_by
 from bids_mrgan.cohort.output import write_study
 from bids_mrgan.derivatives.names import study_path
-from bids_mrgan.reports.colors import METHOD_LABELS
+from bids_mrgan.harmonize.methods import METHOD_LABELS
 from bids_mrgan.wording import counted
 
 from .cache import keep, recall

@@ -9,7 +9,8 @@ from matplotlib.ticker import MaxNLocator
 
 from ...analysis.results import Results
 from ...analysis.summary import mean_of_present
-from ..colors import BLUE, METHOD_LABELS
+from ...harmonize.methods import METHOD_LABELS
+from ..colors import BLUE
 from ..style import SEQUENTIAL, new_figure
 from .parts import Look, color_limit, dot_size, pair_map
 

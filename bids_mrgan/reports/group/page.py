@@ -14,7 +14,8 @@ from ...analysis.concerns import age_overlap, exclusion_follows
 from ...analysis.results import Results
 from ...cohort.models import distinct
 from ...derivatives.names import report_path
-from ..colors import METHOD_LABELS, PALETTE
+from ...harmonize.methods import METHOD_LABELS
+from ..colors import PALETTE
 from ..page import number, write_page
 from ..style import data_uri, save_svg, styled
 from . import cohort, harmonization

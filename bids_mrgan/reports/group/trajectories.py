@@ -12,7 +12,8 @@ from matplotlib.lines import Line2D
 
 from ...analysis.results import Results
 from ...analysis.trajectories import ALL_SITES, Curves
-from ..colors import GREY, INK, METHOD_LABELS
+from ...harmonize.methods import METHOD_LABELS
+from ..colors import GREY, INK
 from ..style import new_figure
 from .parts import LOG_TICKS, Look
 

@@ -10,7 +10,7 @@ from ...connectivity import missing_parcels
 from ...derivatives import names
 from ...derivatives.records import ScanRecord, read_records
 from ...errors import AppError
-from ..colors import METHOD_LABELS
+from ...harmonize.methods import METHOD_LABELS
 from ..page import write_page
 from . import figures as draw
 from .drawing import data_uri
