@@ -17,21 +17,19 @@ from ...derivatives.names import report_path
 from ..colors import PALETTE
 from ..page import number, write_page
 from ..style import data_uri, save_svg, styled
-from . import cohort, harmonization
+from . import cohort, harmonization, trajectories
 from .methods import denoising_text, methods_text
 from .parts import Look
-from .trajectories import drawn_scans, explorer_data, trajectory_figure
 
-_SAVED = ("ages", "qcfc", "by_site", "site_effect", "embedding", "trajectories")
-_MOST_TASKS = 6
+_SAVED = ("ages", "qcfc", "by_site", "site_effect", "embedding", "trajectories", "centiles", "rates")
 
 
 def write_group_report(out_dir: Path, results: Results, warnings: list[str]) -> list[Path]:
     """Returns the files written."""
-    look, tasks = Look.of(results.table, neonatal=results.study.neonatal), _tasks(results)
+    look = Look.of(results.table, neonatal=results.study.neonatal)
     images, files = {}, [out_dir / "group.html"]
     with styled():
-        for name, figure in _figures(results, look, tasks[:_MOST_TASKS]):
+        for name, figure in _figures(results, look):
             if figure is not None:
                 images[name] = data_uri(figure)
                 if name.startswith(_SAVED):
@@ -48,7 +46,6 @@ def write_group_report(out_dir: Path, results: Results, warnings: list[str]) -> 
         labels=results.labels,
         palette=PALETTE,
         images=images,
-        tasks=tasks,
         warnings=[*warnings, *results.study.notes.warnings],
         counts=results.scans["status"].value_counts().to_dict(),
         reasons=_reasons(results.scans),
@@ -56,19 +53,14 @@ def write_group_report(out_dir: Path, results: Results, warnings: list[str]) -> 
         processing=_processing_rows(results.table),
         exclusion=exclusion_follows(results.scans),
         scans=_scan_rows(results, out_dir),
-        explorer=explorer_data(results, look),
-        drawn=len(drawn_scans(results.table)),
+        development=trajectories.section(results, look),
         methods_text=text,
         references=references,
     )
     return files
 
 
-def _tasks(results: Results) -> list[str]:
-    return results.table["task"].value_counts().sort_index().sort_values(ascending=False, kind="stable").index.tolist()
-
-
-def _figures(results: Results, look: Look, tasks: list[str]) -> Iterator[tuple[str, Figure | None]]:
+def _figures(results: Results, look: Look) -> Iterator[tuple[str, Figure | None]]:
     yield "ages", cohort.ages_figure(results, look)
     yield "conditions", cohort.conditions_figure(results, look)
     yield "motion", cohort.motion_figure(results, look)
@@ -79,8 +71,7 @@ def _figures(results: Results, look: Look, tasks: list[str]) -> Iterator[tuple[s
     for method in results.models:
         yield f"change_{method}", harmonization.change_figure(results, method)
         yield f"training_{method}", harmonization.training_figure(results, method)
-    for task in tasks:
-        yield f"trajectories_task-{task}", trajectory_figure(results, look, task)
+    yield from trajectories.figures(results, look)
 
 
 def _reasons(scans: pd.DataFrame) -> list[tuple[str, int, str]]:

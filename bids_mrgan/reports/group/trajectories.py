@@ -1,6 +1,7 @@
 """The trajectory figure, and the data with which the page draws any other pair."""
 
 import base64
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,23 @@ from .parts import LOG_TICKS, Look
 MAX_DRAWN = 2500
 _FEW_SITES = 6
 _STEP, _MISSING = 2e-4, -(2**15)
+_MOST_TASKS = 6  # with a figure each; the explorer has them all
+
+
+def section(results: Results, look: Look) -> dict[str, Any]:
+    """What templates/development.html shows."""
+    drawn = len(drawn_scans(results.table))
+    return {"tasks": _tasks(results), "explorer": explorer_data(results, look), "drawn": drawn}
+
+
+def figures(results: Results, look: Look) -> Iterator[tuple[str, Figure | None]]:
+    """That section's figures, by name."""
+    for task in _tasks(results)[:_MOST_TASKS]:
+        yield f"trajectories_task-{task}", trajectory_figure(results, look, task)
+
+
+def _tasks(results: Results) -> list[str]:
+    return results.table["task"].value_counts().sort_index().sort_values(ascending=False, kind="stable").index.tolist()
 
 
 def pair_label(results: Results, pair: int) -> str:
