@@ -17,6 +17,7 @@ class _BatchSubjectsInputs(TraitedSpec):
     records = traits.List(traits.List(File(exists=True)), usedefault=True, desc="of the scans processed since")
     harmonized = traits.List(File(exists=True), usedefault=True, desc="harmonized matrices")
     edges = traits.List(File(exists=True), usedefault=True, desc="of the group level: they save parsing the matrices")
+    study = File(exists=True, desc="group/study.json: the reports wait for it, since they show the group's tables")
     size = traits.Int(mandatory=True, desc="subjects in a batch")
     workers = traits.Int(mandatory=True, desc="how many processes to keep busy")
 
@@ -68,7 +69,7 @@ def init_subject_reports_wf(size: int, workers: int = 1) -> Workflow:
 
     `inputnode` has the files that `BatchSubjects` takes, and `outputnode.reports` a list for each batch.
     """
-    fields = ["plan", "records", "harmonized", "edges"]
+    fields = ["plan", "records", "harmonized", "edges", "study"]
     inputnode = Node(IdentityInterface(fields), "inputnode")
     inputnode.inputs.trait_set(records=[], harmonized=[], edges=[])
     batch = Node(BatchSubjects(size=size, workers=workers), "batch_subjects", run_without_submitting=True)

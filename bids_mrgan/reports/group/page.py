@@ -120,5 +120,6 @@ def _scan_rows(results: Results, out_dir: Path) -> list[dict[Any, Any]]:
     rows = scans.where(scans.notna(), None).to_dict("records")
     for row in rows:
         report = report_path(row["root"], row["participant_id"])
-        row["link"] = quote(relpath(report, out_dir)) if report.exists() else None
+        # This folder's own are written after this page.
+        row["link"] = quote(relpath(report, out_dir)) if Path(row["root"]) == out_dir or report.exists() else None
     return rows
