@@ -1,4 +1,4 @@
-ARG BASE=debian:bookworm-slim
+ARG BASE=python:3.14-slim-bookworm
 # hadolint ignore=DL3006
 FROM ${BASE}
 

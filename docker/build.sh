@@ -13,7 +13,7 @@ It gets bids_mrgan.tar (for `docker load` and Apptainer), bids_mrgan.sif, the sa
   --variant NAME  cpu (the default) or cuda
   --wheels DIR    take PyTorch's wheel from here, not from its index
   --atlas DIR     take the atlas from this folder, filled by `mrgan atlas`, not from its publishers
-  --rootfs DIR    start from this Debian 12 tree, made by debootstrap, not from a registry's image
+  --rootfs DIR    start from this Debian 12 tree, with Python 3.14 in /usr/local, not from a registry's image
   --ca-cert FILE  the certificates that pip needs behind a proxy; they are not kept in the image
   --user NAME     the ordinary user who runs the demo (default: the one who called sudo)
   --no-sif        leave out bids_mrgan.sif, which is slow to compress

@@ -1,5 +1,5 @@
 #!/bin/bash
-# Install bids_mrgan in a Debian 12 image. Dockerfile and Singularity.def do nothing else.
+# Install bids_mrgan in an image of Debian 12 with Python 3.14. Dockerfile and Singularity.def do nothing else.
 #   VARIANT  cpu (the default) or cuda
 #   WHEELS   a folder with PyTorch's wheel, in place of its index; other wheels there may be used too
 #   ATLAS    a folder filled by `mrgan atlas`, in place of the download
@@ -19,7 +19,7 @@ pip_install() {
 
 install_system() {
     apt-get update -qq
-    apt-get install -y -qq --no-install-recommends ca-certificates libgomp1 python3 python3-venv "$@"
+    apt-get install -y -qq --no-install-recommends ca-certificates libgomp1 "$@"
     apt-get clean
     rm -rf /var/lib/apt/lists/*
     python3 -m venv $prefix/venv
@@ -38,7 +38,7 @@ install_cpu() {
 
 install_cuda() {
     # These stay in the image: Triton builds its launcher when a job starts.
-    install_system g++ python3-dev
+    install_system g++
     pip_install --requirement "$source_dir/docker/requirements-cuda.txt" "$TORCH"
     local toolkit=("$prefix"/venv/lib/python3*/site-packages/nvidia/cu13)
     ln -sf libcudart.so.13 "${toolkit[0]}/lib/libcudart.so"

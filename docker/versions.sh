@@ -1,6 +1,6 @@
 # shellcheck shell=bash disable=SC2034
 # The two packages that need an index or a build of their own. After changing one, run docker/lock.sh.
-TORCH=torch==2.13.0
+TORCH=torch==2.16.0
 MAMBA=mamba-ssm==2.3.2.post1
 # What mamba-ssm declares, and the CUDA compiler that builds it.
 MAMBA_NEEDS=(
