@@ -160,7 +160,7 @@ class Atlas:
 
     def on_hemispheres(self, space: str | None) -> list[Placement]:
         """The atlas on the left and right vertices of an fsaverage mesh. Each side's file counts from 1."""
-        left, right = (read_annot(path)[0].clip(0).astype(np.int16) for path in self._images(space))
+        left, right = map(_annotation, self._images(space))
         sides = left, np.where(right > 0, right + len(self.parcels) // 2, right)
         return [Placement(numbers, parcel_sizes(numbers, len(self.parcels))) for numbers in sides]
 
@@ -230,6 +230,12 @@ def _on_grid(
     padded = resample_each(volumes, tuple(before + shape + after), to_mm @ from_matvec(np.eye(3), -before), transforms)
     numbers = _stacked(padded, indices)
     return Placement(numbers[tuple(map(slice, before, before + shape))], parcel_sizes(numbers, sum(map(len, indices))))
+
+
+@lru_cache(maxsize=4)
+def _annotation(path: Path) -> Numbers:
+    """Cached, since it takes as long as a short run does. The store has just checked the file."""
+    return read_annot(path)[0].clip(0).astype(np.int16)
 
 
 def _source_space(space: str | None) -> str:

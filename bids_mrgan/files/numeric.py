@@ -1,6 +1,7 @@
 """Tables of numbers that programs write, with a header and a row for each frame."""
 
 import csv
+import io
 import re
 from collections import Counter
 from collections.abc import Sequence
@@ -36,7 +37,7 @@ class NumericTable:
         """(rows, columns), with NaN for an empty or `n/a` cell."""
         try:
             numbers = parse_numbers(self.separator.encode().join([*self.rows, b""]), self.separator, np.float64)
-            return numbers.reshape(len(self), len(self.header))[:, columns]
+            return numbers.reshape(len(self), len(self.header)).take(columns, axis=1)
         except ValueError:
             return self._cell_by_cell(columns)
 
@@ -76,7 +77,7 @@ def parse_numbers(text: bytes, separator: str, dtype: type[F]) -> NDArray[F]:
             eol_char=separator,
             quote_char=None,
             schema=schema,
-            null_values=_MISSING,
+            null_values=_MISSING if b"n" in text or b"N" in text else None,  # looking for them takes a quarter longer
         )
     except pl.exceptions.PolarsError as error:
         raise ValueError("a cell is not a number") from error
@@ -95,19 +96,27 @@ def read_numeric(path: Path) -> NumericTable:
     Blank lines are skipped. An empty table, a repeated column name or a row of another length is refused.
     """
     with reading(path):
-        first, *rows = [line for line in path.read_bytes().splitlines() if line.strip(b" ")] or [b""]
+        first, *rows = [line for line in _lines(path.read_bytes()) if line.strip(b" ")] or [b""]
         header, separator = _header(path, first)
     while rows and not rows[-1].strip(b" \t,;"):
         rows.pop()
     if not rows:
         raise DataError(f"{path} has a header and no rows. Copy or make it again.")
+    code = np.array(ord(separator), np.uint8)
     for number, row in enumerate(rows, start=1):
-        if (cells := row.count(separator.encode()) + 1) != len(header):
+        if (cells := np.count_nonzero(np.frombuffer(row, np.uint8) == code) + 1) != len(
+            header
+        ):  # bytes.count is slower
             raise DataError(
                 f"{path}, row {number} has {cells} cells under a header of {len(header)}. "
                 "The file is cut short or damaged: copy or make it again."
             )
     return NumericTable(path, header, rows, separator)
+
+
+def _lines(content: bytes) -> list[bytes]:
+    """As `splitlines`, which takes longer than any other step but parsing."""
+    return content.splitlines() if b"\r" in content else [line.rstrip(b"\n") for line in io.BytesIO(content)]
 
 
 def _header(path: Path, line: bytes) -> tuple[list[str], str]:
@@ -125,4 +134,5 @@ def _header(path: Path, line: bytes) -> tuple[list[str], str]:
 
 
 def _split(text: str, separator: str) -> list[str]:
-    return [cell.strip() for cell in next(csv.reader([text], delimiter=separator))]
+    cells = next(csv.reader([text], delimiter=separator)) if '"' in text else text.split(separator)
+    return list(map(str.strip, cells))

@@ -7,12 +7,9 @@ from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
-from xml.etree import ElementTree
 
 import numpy as np
-import pybase64
-from isal import igzip, isal_zlib
-from nibabel.nifti1 import data_type_codes
+from isal import igzip
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
@@ -21,6 +18,7 @@ from ..atlas.cifti import open_cifti
 from ..atlas.volumes import Volume, open_nifti, read_volume, resample_each
 from ..errors import DataError
 from ..files.reading import reading
+from .gifti import count_gifti_frames, read_gifti_frames
 from .names import Run
 
 Blocks = Iterable[NDArray[Any]]
@@ -174,50 +172,6 @@ def _extract_gifti(run: Run, atlas: Atlas, min_coverage: float, first: int) -> E
     return Extraction(*sums.means(sides[0].sizes + sides[1].sizes, min_coverage))
 
 
-def count_gifti_frames(path: Path) -> int:
-    """The number of data arrays, from the first tag alone."""
-    with reading(path), path.open("rb") as stream:
-        _, root = next(ElementTree.iterparse(stream, events=["start"]))
-        return int(root.attrib["NumberOfDataArrays"])
-
-
-def read_gifti_frames(path: Path, vertices: int) -> Iterator[NDArray[Any]]:
-    """Yield each data array as (1, vertices). nibabel can only read them all at once."""
-    parser: Any = ElementTree.XMLPullParser()
-    frames = 0
-    with reading(path), path.open("rb") as stream:
-        while chunk := stream.read(1 << 18):
-            parser.feed(chunk)
-            for _, element in parser.read_events():
-                if element.tag == "DataArray":
-                    yield _decode(element, path, vertices)[np.newaxis]
-                    element.clear()
-                    frames += 1
-        parser.close()
-    if not frames:
-        raise DataError(f"{path} holds no frame. Copy or make it again.")
-
-
-def _decode(array: ElementTree.Element, path: Path, vertices: int) -> NDArray[Any]:
-    encoding, text = array.attrib["Encoding"], array.findtext("Data", "")
-    if (int(array.attrib["Dim0"]), array.get("Dim1", "1")) != (vertices, "1") or encoding == "ExternalFileBinary":
-        raise DataError(
-            f"{path} must hold, within the file, one array of {vertices:,} vertices for each frame, as its space "
-            f"says. Its arrays are {array.get('Dim0')} by {array.get('Dim1', 1)}, in {encoding}."
-        )
-    native: Any = data_type_codes.dtype[array.attrib["DataType"]]
-    dtype = native.newbyteorder(">" if array.get("Endian") == "BigEndian" else "<")
-    if encoding == "ASCII":
-        return np.array(text.split(), dtype=dtype).reshape(vertices)
-    content = pybase64.b64decode(text)
-    if encoding == "GZipBase64Binary":
-        inflater = isal_zlib.decompressobj()
-        content = inflater.decompress(content, vertices * dtype.itemsize + 1)
-        if not inflater.eof:
-            raise ValueError("a frame has the wrong length")
-    return np.frombuffer(content, dtype).reshape(vertices)
-
-
 def sum_frames(read: Callable[[], Blocks], numbers: Numbers, parcels: int) -> Sums:
     """Sum data that `read` yields as (some frames, all locations). `numbers` is each location's parcel, or 0."""
     sums, broken = _sum_frames(read(), numbers, parcels)
@@ -248,17 +202,12 @@ def _sum_frames(blocks: Blocks, numbers: Numbers, parcels: int) -> tuple[Sums, N
     for block in blocks:
         if not rows:
             used = np.flatnonzero((numbers > 0) & np.isfinite(block[0]))
-            used = used[np.argsort(numbers[used], kind="stable")]
-            present, starts = np.unique(numbers[used], return_index=True)
-            first, flat, broken = block[0, used], np.arange(len(used)), np.zeros(len(used), dtype=bool)
-        values = block.take(used, axis=1)
-        with np.errstate(invalid="ignore"):
-            rows.append(np.add.reduceat(values, starts, axis=1, dtype=np.float64))
-        flat = flat[(values[:, flat] == first[flat]).all(axis=0)]
-        if not np.isfinite(rows[-1]).all():
-            broken |= ~np.isfinite(values).all(axis=0)
-    totals = np.zeros((sum(map(len, rows)), parcels))
-    totals[:, present - 1] = np.concatenate(rows)
-    totals -= np.bincount(numbers[used[flat]], first[flat], minlength=parcels + 1)[1:]
-    counts = parcel_sizes(numbers[used], parcels) - parcel_sizes(numbers[used[flat]], parcels)
+            members = csr_array((np.ones(len(used)), (numbers[used] - 1, used)), shape=(parcels, len(numbers)))
+            first, flat, broken = block[0].copy(), used, np.zeros(len(used), dtype=bool)
+        rows.extend(members @ frame.astype(np.float64) for frame in block)
+        flat = flat[(block[:, flat] == first[flat]).all(axis=0)]
+        if not np.isfinite(rows[-len(block) :]).all():
+            broken |= ~np.isfinite(block[:, used]).all(axis=0)
+    totals = np.array(rows) - np.bincount(numbers[flat], first[flat], minlength=parcels + 1)[1:]
+    counts = parcel_sizes(numbers[used], parcels) - parcel_sizes(numbers[flat], parcels)
     return Sums(totals, counts), used[broken]

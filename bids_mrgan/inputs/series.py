@@ -57,10 +57,11 @@ def read_series(run: Run, atlas: Atlas) -> Series:
     values, metadata = table.values(columns), run.metadata()
     regressors, fd_thresh = _regressors_and_threshold(run)
     kept = _kept_frames(run, len(values))
-    values = values[kept] if len(values) == len(kept) else values
+    values = values[kept] if len(values) > kept.sum() else values
     blank = blank_frames(values)
     kept[np.flatnonzero(kept)[blank]] = False
-    values, fd = _whole_columns(values[~blank], table.path, atlas), _framewise_displacement(run, len(kept))
+    values, fd = values[~blank] if blank.any() else values, _framewise_displacement(run, len(kept))
+    _blank_missing_parcels(values, table.path, atlas)
     return Series(values, kept, repetition_time(run, metadata), fd, metadata, regressors, fd_thresh)
 
 
@@ -69,13 +70,13 @@ def blank_frames(series: NDArray[np.float64]) -> NDArray[np.bool_]:
 
     Tools mark a censored frame by leaving its row empty, or by filling it with one value, such as 0.
     """
-    values = np.where(np.isfinite(series), series, np.nan)
+    values = np.where(np.isinf(series), np.nan, series) if np.isinf(series).any() else series
     spread = np.fmax.reduce(values, axis=0, initial=-np.inf) - np.fmin.reduce(values, axis=0, initial=np.inf)
-    values = values[:, spread > 0]
+    values = values if (spread > 0).all() else values.compress(spread > 0, axis=1)
     across = np.fmax.reduce(values, axis=1, initial=-np.inf) - np.fmin.reduce(values, axis=1, initial=np.inf)
     filled = across <= _ROUNDING * spread.max(initial=0)
     # If every frame looks filled, the parcels are all one series.
-    return np.where(filled.all(), np.isnan(series).all(axis=1), filled)
+    return np.isnan(series).all(axis=1) if filled.all() else filled
 
 
 def unidentified(path: Path, header: Sequence[str], atlas: Atlas, labels: Sequence[str] = ()) -> DataError:
@@ -148,7 +149,8 @@ def _kept_frames(run: Run, rows: int) -> NDArray[np.bool_]:
     return kept
 
 
-def _whole_columns(values: NDArray[np.float64], path: Path, atlas: Atlas) -> NDArray[np.float64]:
+def _blank_missing_parcels(values: NDArray[np.float64], path: Path, atlas: Atlas) -> None:
+    """Set the empty and the constant columns to NaN, in place."""
     gaps = ~np.isfinite(values)
     partial = np.flatnonzero(gaps.any(axis=0) & ~gaps.all(axis=0))
     if len(partial):
@@ -156,7 +158,7 @@ def _whole_columns(values: NDArray[np.float64], path: Path, atlas: Atlas) -> NDA
             f"In {path}, {atlas.parcels.names[partial[0]]} lacks {gaps[:, partial[0]].sum()} of its {len(values)} "
             "values. Make the whole column n/a for a missing parcel, or the whole row for a censored frame."
         )
-    return np.where((values != values[:1]).any(axis=0) & ~gaps, values, np.nan)
+    values[:, (values == values[:1]).all(axis=0) | gaps.all(axis=0)] = np.nan
 
 
 def repetition_time(run: Run, metadata: dict[str, Any]) -> float | None:

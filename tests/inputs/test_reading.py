@@ -4,7 +4,8 @@ from preprocessed import write_gifti
 
 from bids_mrgan.atlas.atlas import parcel_sizes
 from bids_mrgan.errors import DataError
-from bids_mrgan.inputs.images import count_gifti_frames, read_gifti_frames, sum_frames, sum_locations
+from bids_mrgan.inputs.gifti import count_gifti_frames, read_gifti_frames
+from bids_mrgan.inputs.images import sum_frames, sum_locations
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -33,3 +34,24 @@ def test_gifti_is_read_in_each_encoding_and_refused_when_wrong(tmp_path, encodin
     path.write_bytes(path.read_bytes()[:-200])
     with pytest.raises(DataError, match="cut short"):
         list(read_gifti_frames(path, 20))
+
+
+@pytest.mark.parametrize("chunk", [1, 7, 100, 1 << 20])
+@pytest.mark.parametrize(
+    ("opening", "closing"),
+    [
+        (b"<Data>", b"</Data>"),
+        (b"<Data>\n  ", b"\n</Data>"),
+        (b"<Data>&#10;", b"</Data>"),
+        (b"<Data ><![CDATA[", b"]]></Data>"),
+        (b"<!-- <Data>AAAA</Data> <Data> --><Data><![CDATA[", b"]]></Data>"),
+    ],
+)
+def test_gifti_reads_alike_however_its_xml_is_spelled_or_cut_into_chunks(
+    tmp_path, monkeypatch, chunk, opening, closing
+):
+    monkeypatch.setattr("bids_mrgan.inputs.gifti._CHUNK_BYTES", chunk)
+    path, data = tmp_path / "run.func.gii", np.arange(100, dtype=np.float32).reshape(20, 5)
+    write_gifti(path, data)
+    path.write_bytes(path.read_bytes().replace(b"</Data>", closing).replace(b"<Data>", opening))
+    np.testing.assert_array_equal(np.concatenate(list(read_gifti_frames(path, 20))), data.T)
