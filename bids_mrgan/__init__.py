@@ -4,6 +4,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from .charts.chart import GrowthChart
+    from .charts.storage import load_charts
     from .cohort.output import load_matrices
     from .harmonize.combat import ComBat
     from .harmonize.covbat import CovBat
@@ -13,12 +15,24 @@ if TYPE_CHECKING:
     from .inference.findings import estimate_effect
 
 __version__ = "0.2.0"
-__all__ = ["MRGAN", "ComBat", "CovBat", "Transport", "estimate_effect", "load_matrices", "load_model"]
+__all__ = [
+    "MRGAN",
+    "ComBat",
+    "CovBat",
+    "GrowthChart",
+    "Transport",
+    "estimate_effect",
+    "load_charts",
+    "load_matrices",
+    "load_model",
+]
 
 _HOMES = {
     "MRGAN": "harmonize.mrgan.estimator",
     "ComBat": "harmonize.combat",
     "CovBat": "harmonize.covbat",
+    "GrowthChart": "charts.chart",
+    "load_charts": "charts.storage",
     "Transport": "harmonize.transport",
     "estimate_effect": "inference.findings",
     "load_model": "harmonize.methods",

@@ -14,8 +14,8 @@ import pytest
 
 ROOT = Path(__file__).resolve().parents[1]
 ORDER = """
-    __version__ errors progress compiling wording connectivity files nn atlas inputs denoise stats harmonize sklearn
-    derivatives demographics cohort exchange simulate analysis evaluate inference reports scans workflows
+    __version__ errors progress compiling wording connectivity files nn atlas inputs denoise stats charts harmonize
+    sklearn derivatives demographics cohort exchange simulate analysis evaluate inference reports scans workflows
     workflows.runtime workflows.options workflows.participant workflows.group workflows.slurm workflows.cli
     workflows.__main__
 """

@@ -18,6 +18,8 @@ GESTATION = 0.75  # years from conception to the due date
 _PARTICIPANTS_FOR_TERM = (0, 12, 25, 60, 150, 400, 1000, 3000)
 _TERMS_PER_LOG_AGE = 2.5  # a narrow range of ages leaves little room to bend
 MIN_SITE_PARTICIPANTS = 5  # fewer give no usable variance, and a mean that is close to one person's scan
+_WIDE_GAP, _GAP_CHANCE = 0.2, 0.01  # of the range of ages: about the distance between two knots
+_MOST_STRAYS = 2  # participants: a curve passes all but through so few
 _COLLINEAR = 1e-3  # a column with less than this share of variance of its own repeats the others
 
 AgeRanges = dict[str, list[float]]
@@ -38,6 +40,32 @@ def age_grid(ages: np.ndarray, points: int) -> np.ndarray:
     """Ages in years from the youngest to the oldest, evenly spaced in `log_age`."""
     low, high = ages.min(), ages.max()
     return np.clip(np.geomspace(low + GESTATION, high + GESTATION, points) - GESTATION, low, high)
+
+
+def populated_spans(ages: ArrayLike, clusters: ArrayLike) -> np.ndarray:
+    """(spans, 2): the youngest and oldest age of each stretch that has people. A stray one or two are in none.
+
+    Stretches part at a gap of over a fifth of the range of `log_age`, unless so few ages would often leave one.
+    """
+    years, who = np.asarray(ages, float), np.asarray(clusters)
+    distinct = np.unique(years)
+    gaps = np.diff(log_age(distinct))
+    by_chance = 1 - _GAP_CHANCE ** (1 / max(len(years) - 2, 1))  # for evenly likely ages
+    runs = np.split(distinct, 1 + np.flatnonzero(gaps > max(_WIDE_GAP, by_chance) * gaps.sum())) if len(years) else []
+    spans = [run[[0, -1]] for run in runs if len(set(who[np.isin(years, run)])) > _MOST_STRAYS]
+    return np.reshape(spans, (-1, 2))
+
+
+def within(ages: ArrayLike, spans: np.ndarray) -> np.ndarray:
+    """Which ages lie in one of (spans, 2)."""
+    years = np.asarray(ages, float)[:, None]
+    return ((years >= spans[:, 0]) & (years <= spans[:, 1])).any(1)
+
+
+def near_others(ages: ArrayLike, clusters: ArrayLike) -> np.ndarray:
+    """Which scans are not strays, far younger or older than everyone else. One would bend the end of a curve."""
+    spans = populated_spans(ages, clusters)
+    return within(ages, np.column_stack([spans[:1, 0], spans[-1:, 1]]))
 
 
 def natural_spline(x: np.ndarray, knots: ArrayLike) -> np.ndarray:

@@ -1,0 +1,1 @@
+"""Growth charts: the distribution of each measure at each age, and where one scan lies in it."""
