@@ -193,7 +193,7 @@ def test_calibration_finds_a_site_that_is_too_wide_and_counts_people_not_measure
     z = np.repeat(rng.normal(size=(900, 1)) * np.where(scans[["site"]] == "B", 1.5, 1), 50, axis=1)
     table = calibration(z, scans).set_index(["by", "group"])
     assert table.sd_z_lower["site", "B"] > 1.2 and table.sd_z_lower["site", "A"] < 1 < table.sd_z_upper["site", "A"]
-    assert table.outer["site", "B"] == pytest.approx(2 * stats.norm.sf(1.645 / 1.5), abs=0.05)
+    assert table.outer["site", "B"] == pytest.approx(np.mean(np.abs(z[scans.site == "B"]) > stats.norm.isf(0.05)))
     assert (table.mean_z_upper - table.mean_z)["site", "A"] == pytest.approx(1.96 / 300**0.5, rel=0.15)
     assert table.scans["age"].tolist() == [300] * 3
 
