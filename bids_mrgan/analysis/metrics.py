@@ -5,7 +5,7 @@ every method: each fold is corrected by the others' mean, so over all folds the 
 """
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
@@ -41,6 +41,8 @@ class Metrics:
         The first principal components.
     gaps : dict
         By site: its RMS gap to the reference site in Fisher z, and the gap that chance could give.
+    by_parcel : ndarray of shape (parcels,)
+        As `site_effect`, over the edges of each parcel. Empty in a cache that was filled before it was measured.
     """
 
     measures: dict[str, float]
@@ -48,6 +50,7 @@ class Metrics:
     site_effect: np.ndarray
     embedding: np.ndarray
     gaps: dict[str, list[float]]
+    by_parcel: np.ndarray = field(default_factory=lambda: np.empty(0))
 
 
 def jackknife_margin(replicates: Iterable[float]) -> float:
@@ -227,7 +230,14 @@ def measure_method(
             site: np.sqrt(np.clip([own[0], np.quantile(own[1:], GAP_QUANTILE)], 0, None)).tolist()
             for site, own in means.items()
         },
+        _share_by_parcel(explained, total),
     )
+
+
+def _share_by_parcel(explained: np.ndarray, total: np.ndarray) -> np.ndarray:
+    """Two (edges,) of variance to (parcels,) shares, with NaN for a parcel that has no usable edge."""
+    top, bottom = (np.nansum(to_matrices(values), 1) for values in (explained, total))
+    return top / np.where(bottom > 0, bottom, np.nan)
 
 
 class _Survey:

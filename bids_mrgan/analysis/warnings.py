@@ -1,8 +1,9 @@
-"""What should worry the reader of a group report."""
+"""What should worry the reader of a group report, and what to do about it."""
 
+from collections import Counter
 from collections.abc import Iterator
-from itertools import combinations
-from typing import Any
+from itertools import chain, combinations, repeat
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -11,78 +12,139 @@ from scipy import stats
 from ..cohort.models import distinct
 from ..denoise.provenance import processing_differences
 from ..wording import counted, some
+from .groups import ALPHA as GROUP_ALPHA
+from .groups import GroupBalance, group_balances, group_columns
 from .results import Results
+from .review import doubts
 
 _ALPHA = 0.01  # several checks are made on every study
 _FEW_SUBJECTS = 15  # the sampling error of such a site's mean is as large as a usual site effect
 _GAP_LEFT = 0.6  # a gap is an RMS, so this is over a third of its variance
 _EFFECT_LOST = 0.8  # of a protected effect is kept, at the top of its interval
+_INDIVIDUAL = 0.9  # a correlation with the raw differences between scans; below it, a fifth of their variance is new
+_WITHOUT_SITES = "Keep site in your models, and check that a finding holds without {}, as `mrgan stats` does."
+_CHECK_RAW = "Repeat your analysis on the raw matrices with site in the model, or try another --method."
+
+
+class Concern(str):
+    """A warning as the log shows it: its `finding`, then its `advice`. `evidence` is the id of a part of group.html."""
+
+    finding: str
+    advice: str
+    evidence: str
+
+    def __new__(cls, finding: str, advice: str = "", evidence: str = "") -> Self:
+        self = super().__new__(cls, f"{finding} {advice}".strip())
+        self.finding, self.advice, self.evidence = finding, advice, evidence
+        return self
 
 
 def find_warnings(results: Results) -> list[str]:
-    """Sentences for the top of the report, and the log."""
-    checks = (_failures, _harmonization, _covariates, _design, _processing, _exclusion, _motion, _outliers)
-    return [text for check in checks for text in check(results)]
+    """Sentences for the top of the report, and the log. Each is a `Concern`."""
+    checks = (_failures, _harmonization, _covariates, _design, _processing, _exclusion, _groups, _motion, _doubtful)
+    return [concern for check in checks for concern in check(results)]
 
 
-def _failures(results: Results) -> Iterator[str]:
+def _failures(results: Results) -> Iterator[Concern]:
     failed = results.scans["scan"][results.scans["status"] == "failed"]
     if len(failed):
-        yield f"{counted(len(failed), 'scan')} failed: {some(failed, 3)}. The reasons are in group/scans.tsv."
+        yield Concern(
+            f"{counted(len(failed), 'scan')} failed: {some(failed, 3)}.",
+            "Mend the causes, which are also in group/scans.tsv, and run both levels again.",
+            "scans-failed",
+        )
 
 
-def _harmonization(results: Results) -> Iterator[str]:
-    if not results.study.methods:
-        return
-    if not results.metrics:
-        yield "Too few subjects could be held out from the fit, so how much site effect is left has not been measured."
-        return
-    for method in results.study.methods:
+def _harmonization(results: Results) -> Iterator[Concern]:
+    if results.study.methods and not results.metrics:
+        yield Concern(
+            "Too few participants could be held out from the fit, so the site effect that is left was not measured.",
+            "Keep site in your models, and compare each finding with that of the raw matrices.",
+            "harmonization",
+        )
+    for method in results.study.methods if results.metrics else ():
         own, raw = results.measures[method], results.measures["raw"]["site_effect"]
         name = results.labels[method]
         if own["site_effect"] > max(0.01, own["site_effect_chance"], raw / 2):
-            yield (
-                f"After {name}, site still explains {own['site_effect']:.1%} of the variance in held-out subjects "
-                f"({raw:.1%} before)."
+            yield Concern(
+                f"After {name}, site still explains {own['site_effect']:.1%} of the variance in held-out participants "
+                f"({raw:.1%} before).",
+                "Keep site in your models, and try another --method or --reference-site.",
+                "measures",
             )
-        yield from gaps_left(name, results.metrics["raw"].gaps, results.metrics[method].gaps)
-        for measure, margin in results.margins[method].items():
-            if measure.startswith(("age_slope", "effect_")) and own[measure] + margin < _EFFECT_LOST:
-                effect = measure.removeprefix("effect_").removesuffix("_slope")
-                yield f"{name} kept only {own[measure]:.0%} of the effect of {effect}. Check it in the raw data."
-        if own["individual"] < 0.9:
-            yield f"{name} changed the differences between people (r = {own['individual']:.2f} with the raw ones)."
+        reference = str(results.study.training.reference_site)
+        yield from gaps_left(name, reference, results.metrics["raw"].gaps, results.metrics[method].gaps)
+        yield from losses(results, method)
 
 
-def _covariates(results: Results) -> Iterator[str]:
+def losses(results: Results, method: str) -> Iterator[Concern]:
+    """What a method should have kept, and did not."""
+    own, name = results.measures[method], results.labels[method]
+    for measure, margin in results.margins[method].items():
+        if (effect := effect_of(measure)) and own[measure] + margin < _EFFECT_LOST:
+            yield Concern(f"{name} kept only {own[measure]:.0%} of the effect of {effect}.", _CHECK_RAW, "measures")
+    if own["individual"] < _INDIVIDUAL:
+        finding = f"{name} changed the differences between participants (r = {own['individual']:.2f} with raw)."
+        yield Concern(finding, _CHECK_RAW, "measures")
+
+
+def effect_of(measure: str) -> str | None:
+    """The covariate, if the measure is the share of its effect that was kept."""
+    return "age" if measure == "age_slope" else measure[7:] if measure.startswith("effect_") else None
+
+
+def _covariates(results: Results) -> Iterator[Concern]:
     for model in (results.models[method] for method in results.study.methods):
         named = [name for name in model.protected_ if name != "age"]
         if model.reads_covariates and model.reference_site_ is not None and named:
-            yield (
+            yield Concern(
                 f"{model.label} scaled every site's residuals to {model.reference_site_}'s, and left the effects of "
-                f"{some(named)} unscaled, which can inflate tests of them. Leave out --reference-site."
+                f"{some(named)} unscaled, which can inflate tests of them.",
+                "Leave out --reference-site.",
+                "harmonization",
             )
 
 
-def gaps_left(method: str, before: dict[str, list[float]], after: dict[str, list[float]]) -> Iterator[str]:
-    """Name the sites where most of the gap is left, and that is more than chance."""
-    left = [site for site, (gap, chance) in after.items() if gap > max(chance, before[site][0] * _GAP_LEFT)]
-    wider = [site for site in left if after[site][0] > before[site][0]]
-    narrower = [site for site in left if site not in wider]
-    for sites, state in ((wider, "wider than before"), (narrower, "mostly still there")):
-        if sites:
-            yield f"After {method}, the gap to the reference site in held-out subjects is {state} at {some(sites)}."
+def gap_states(before: dict[str, list[float]], after: dict[str, list[float]]) -> dict[str, str]:
+    """For each site where most of the gap is left, and that is more than chance: what became of it, in words."""
+    return {
+        site: "larger than before" if gap > before[site][0] else "mostly still there"
+        for site, (gap, chance) in after.items()
+        if gap > max(chance, before[site][0] * _GAP_LEFT)
+    }
 
 
-def _design(results: Results) -> Iterator[str]:
+def gaps_left(
+    method: str, reference: str, before: dict[str, list[float]], after: dict[str, list[float]]
+) -> Iterator[Concern]:
+    states = gap_states(before, after)
+    for state in sorted(set(states.values())):
+        sites = [f"{site} ({before[site][0]:.3f} to {after[site][0]:.3f})" for site in states if states[site] == state]
+        yield Concern(
+            f"After {method}, the difference from the site {reference}, in Fisher z, is {state} at {some(sites)}.",
+            _WITHOUT_SITES.format("each of them" if len(sites) > 1 else "it"),
+            "gaps",
+        )
+
+
+def _design(results: Results) -> Iterator[Concern]:
     table = results.table
     if not results.study.methods or len(results.sites) < 2:
         return
     people = table.groupby("site")["subject"].nunique()
     if few := [f"{site} ({count})" for site, count in people.items() if count < _FEW_SUBJECTS]:
-        yield f"Sites with under {_FEW_SUBJECTS} subjects give too little evidence for a full correction: {some(few)}."
+        yield Concern(
+            f"Sites with under {_FEW_SUBJECTS} participants give too little evidence for a full correction: "
+            f"{some(few)}.",
+            _WITHOUT_SITES.format("each of them" if len(few) > 1 else "it"),
+            "table-sites",
+        )
     if thin := [f"{site} ({share:.0%})" for site, share in age_overlap(table).items() if share < 0.25]:
-        yield f"Site is hard to tell from age where few scans have an age that another site covers: {some(thin)}."
+        yield Concern(
+            f"Site is hard to tell from age where few scans have an age that another site covers: {some(thin)}.",
+            "Trust changes with age only within such a site, or keep to the shared ages with --age-range.",
+            "design",
+        )
 
 
 def age_overlap(table: pd.DataFrame) -> dict[str, float]:
@@ -95,60 +157,99 @@ def age_overlap(table: pd.DataFrame) -> dict[str, float]:
     return overlap
 
 
-def _processing(results: Results) -> Iterator[str]:
+def _processing(results: Results) -> Iterator[Concern]:
     by_site = {site: distinct(settings) for site, settings in results.table.groupby("site")["processing"]}
     if mixed := [site for site, settings in by_site.items() if _differ(settings)]:
-        yield (
-            f"Scans within one site differ in denoising or space ({some(mixed)}), and no harmonizer removes that. "
-            "Run the participant level on all of them with the same settings."
+        yield Concern(
+            f"Scans within one site differ in denoising or space ({some(mixed)}), and no harmonizer removes that.",
+            "Run the participant level on all of them with the same settings.",
+            "denoising",
         )
     elif _differ(distinct(results.table["processing"])):
-        yield "Sites differ in denoising or space. That difference is part of their site effect."
+        yield Concern(
+            "Sites differ in denoising or space. That difference is part of their site effect.",
+            "Process them alike if you can, and otherwise report it.",
+            "denoising",
+        )
 
 
 def _differ(kinds: list[dict[str, Any]]) -> bool:
     return any(processing_differences(one, other, minor=True) for one, other in combinations(kinds, 2))
 
 
-def exclusion_follows(scans: pd.DataFrame) -> list[str]:
-    """Which of site and age go with exclusion for quality, among the scans that were used or so excluded."""
+def exclusion_follows(scans: pd.DataFrame) -> list[Concern]:
+    """Which of site and age go with exclusion for quality, among the scans that are done or so excluded."""
     judged = scans[(scans["status"] == "done") | scans["poor_quality"]].dropna(subset=["site", "age"])
     lost = judged["poor_quality"].to_numpy(bool)
     if lost.sum() < 3:
         return []
-    found = []
+    found, advice = [], "Report it, and check that your findings hold with a looser --max-mean-fd or --min-time."
     # Each site against the rest, exactly: the counts are too small for chi-squared.
     sites = judged["poor_quality"].groupby(judged["site"]).agg(["sum", "size"])
     chance = stats.hypergeom.sf(sites["sum"] - 1, len(lost), lost.sum(), sites["size"]) * len(sites)
     if worst := [f"{row.Index} lost {row.sum} of {row.size}" for row in sites[chance < _ALPHA].itertuples()]:
-        found.append(f"Exclusion for quality follows site: {some(worst)}.")
+        found.append(Concern(f"Exclusion for quality follows site: {some(worst)}.", advice, "table-sites"))
     ages = judged["age"].to_numpy()
     if stats.mannwhitneyu(ages[lost], ages[~lost]).pvalue < _ALPHA:
-        found.append(
+        finding = (
             f"Exclusion for quality follows age: the median is {np.median(ages[lost]):.3g} years among excluded scans "
-            f"and {np.median(ages[~lost]):.3g} among those used."
+            f"and {np.median(ages[~lost]):.3g} among the rest."
         )
+        found.append(Concern(finding, advice, "motion"))
     return found
 
 
-def _exclusion(results: Results) -> Iterator[str]:
+def _exclusion(results: Results) -> Iterator[Concern]:
     yield from exclusion_follows(results.scans)
 
 
-def _motion(results: Results) -> Iterator[str]:
+def _groups(results: Results) -> Iterator[Concern]:
+    for balance in group_balances(results.scans, group_columns(results.study)):
+        yield from imbalances(balance)
+
+
+def imbalances(balance: GroupBalance) -> Iterator[Concern]:
+    if balance.lost_p <= GROUP_ALPHA:
+        counts = some((f"{lost} of {count} scans in {level}" for level, (lost, count) in balance.lost.items()), 8)
+        yield Concern(
+            f"Exclusion differs by {balance.column}: {counts}.",
+            "Report it, and check that a difference between these groups holds under another limit.",
+            "balance",
+        )
+    if balance.motion_p <= GROUP_ALPHA:
+        medians = some((f"{median:.3f} mm in {level}" for level, median in balance.motion.items()), 8)
+        yield Concern(
+            f"Motion differs by {balance.column}: the median mean FD is {medians}.",
+            "Allow for mean FD when you compare these groups, as `mrgan stats` does.",
+            "balance",
+        )
+
+
+def _motion(results: Results) -> Iterator[Concern]:
     scans = results.table.dropna(subset="mean_fd").drop_duplicates("subject")
     if len(scans) >= 20 and min(scans["mean_fd"].nunique(), scans["age"].nunique()) > 1:
         test = stats.spearmanr(scans["age"], scans["mean_fd"])
         if test.pvalue < _ALPHA and abs(test.statistic) > 0.2 and not results.study.settings.adjust_motion:
-            yield f"Motion changes with age (r = {test.statistic:.2f}). Check the trajectories with --adjust-motion."
-    if results.qcfc.get("qcfc_significant", 0) > 0.2:
-        yield (
-            f"Motion is still related to {results.qcfc['qcfc_significant']:.0%} of edges (p < 0.05, where chance gives "
-            "5%). Consider stricter denoising, or --max-mean-fd."
+            finding = f"Motion changes with age (r = {test.statistic:.2f})."
+            yield Concern(finding, "Check the trajectories with --adjust-motion.", "motion")
+    if (share := results.qcfc.get("qcfc_significant", 0)) > 0.2:
+        finding = f"Motion is still related to {share:.0%} of edges (p < 0.05, where chance gives 5%)."
+        yield Concern(finding, "Consider stricter denoising, or --max-mean-fd.", "qcfc")
+
+
+def scan_doubts(results: Results) -> pd.Series:
+    """The `doubts` about each scan that is done."""
+    scans, parcels = results.scans[results.scans["status"] == "done"], len(results.study.parcels)
+    columns = scans["mean_fd"], scans["missing_parcels"], repeat(parcels), scans["outlier"]
+    return pd.Series(map(doubts, *columns), scans.index, dtype=object)
+
+
+def _doubtful(results: Results) -> Iterator[Concern]:
+    found = scan_doubts(results)
+    if count := sum(map(bool, found)):
+        kinds = some(f"{size:,} with {kind}" for kind, size in Counter(chain(*found)).most_common())
+        yield Concern(
+            f"{counted(count, 'scan')} to check: {kinds}.",
+            "They are still in the study. Look at them, and list any that are faulty in --exclude.",
+            "scans-check",
         )
-
-
-def _outliers(results: Results) -> Iterator[str]:
-    odd = results.scans["scan"][results.scans["outlier"].fillna("") != ""]
-    if len(odd):
-        yield f"Outlying but kept: {counted(len(odd), 'scan')} ({some(odd, 3)}). Use --exclude for any that are faulty."

@@ -1,9 +1,11 @@
 """Filling a template to make one HTML file that opens offline."""
 
+import re
 from functools import cache
 from pathlib import Path
 
 import jinja2
+from markupsafe import Markup, escape
 
 from .. import __version__
 from ..files.atomic import write_text
@@ -11,7 +13,12 @@ from ..files.atomic import write_text
 
 def number(value: float | None, digits: int = 2) -> str:
     """Text for a number that may be missing."""
-    return "n/a" if value is None or value != value else f"{value:,.{digits}f}"
+    return "n/a" if value is None or value != value else f"{value:z,.{digits}f}"
+
+
+def with_code(text: str) -> Markup:
+    """A sentence from the log, with its options and whatever is in backticks set as code."""
+    return Markup(re.sub(r"`([^`]+)`|(?<!\S)(--[a-z][a-z-]*)", r"<code>\1\2</code>", str(escape(text))))
 
 
 @cache
@@ -23,7 +30,7 @@ def _environment() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters["number"] = number
+    environment.filters |= {"number": number, "with_code": with_code}
     environment.globals["version"] = __version__
     return environment
 

@@ -2,15 +2,17 @@
 
 import base64
 import io
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 import matplotlib
 from matplotlib.figure import Figure
 
-from ..files.atomic import atomic
+from ..files.atomic import write_text
 from .colors import GREY, INK
 
 DIVERGING = matplotlib.colormaps["RdBu_r"].with_extremes(bad="#bbbbbb")
@@ -50,6 +52,17 @@ def data_uri(figure: Figure) -> str:
     return f"data:image/png;base64,{base64.b64encode(buffer.getvalue()).decode()}"
 
 
+def as_svg(figure: Figure) -> str:
+    """With its text as text, and what is rasterized at a resolution for print."""
+    buffer = io.StringIO()
+    figure.savefig(buffer, format="svg", dpi=200, metadata={"Date": None})
+    return buffer.getvalue()
+
+
+def svg_uri(svg: str) -> str:
+    """The `src` of an image. Not base64, which would inflate the pictures inside a second time."""
+    return "data:image/svg+xml;charset=utf-8," + quote(re.sub(r">\s+<", "><", svg), safe=" =:/,;+()")
+
+
 def save_svg(figure: Figure, path: Path) -> None:
-    with atomic(path) as draft:
-        figure.savefig(draft, format="svg", dpi=200, metadata={"Date": None})
+    write_text(path, as_svg(figure))

@@ -168,8 +168,19 @@ def test_each_sites_gap_is_the_planted_one_however_noisy_the_site():
 def test_a_gap_that_stays_or_widens_is_named_unless_chance_could_give_it():
     before = {site: [0.1, 0.02] for site in ("closed", "stays", "widens", "noisy")}
     after = {"closed": [0.05, 0.02], "stays": [0.08, 0.02], "widens": [0.12, 0.02], "noisy": [0.12, 0.15]}
-    wider, staying = gaps_left("ComBat", before, after)
-    assert wider.endswith("wider than before at widens.") and staying.endswith("mostly still there at stays.")
+    wider, staying = gaps_left("ComBat", "X", before, after)
+    assert wider.finding.endswith("larger than before at widens (0.100 to 0.120).")
+    assert staying.finding.endswith("mostly still there at stays (0.100 to 0.080).")
+
+
+def test_the_site_effect_is_found_in_the_parcel_that_has_it():
+    rng = np.random.default_rng(3)
+    table = cohort(rng, 300).assign(age=rng.uniform(0, 3, 300))
+    shift = np.outer(table.site == "Y", (UPPER[0] == 7) | (UPPER[1] == 7)) * 3 / 2**0.5  # a variance of 1
+    values = rng.normal(size=(300, EDGES)) + shift
+    shares = metrics(values, values, table, folds=3).by_parcel
+    assert shares[7] == pytest.approx(0.5, abs=0.04)
+    assert np.delete(shares, 7) == pytest.approx(1 / PARCELS, abs=0.02)  # each has one edge with it
 
 
 def test_intervals_cover_the_planted_share_and_none_where_there_is_none():

@@ -53,7 +53,7 @@ def test_pooled_datasets_keep_their_own_tables_people_and_folders(study, other):
     assert scans.scan.is_unique and set(elm.site) == {"Elm"} and set(elm.state) == {"asleep"}
     assert elm.age.tolist() == pytest.approx((truth.age_months / 12).tolist())
     assert elm.sex.tolist() == truth.sex.tolist()
-    assert "from 44 subjects" in (study.out / "group.html").read_text()
+    assert "from 44 participants" in (study.out / "group.html").read_text()
     assert len(list((study.out / "pooled" / "Elm").rglob("*_desc-combat_relmat.tsv"))) == len(elm)
     assert second.written() == before
     links = json.loads((study.out / "dataset_description.json").read_text())["DatasetLinks"]

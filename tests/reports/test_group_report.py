@@ -26,7 +26,8 @@ def test_the_page_opens_offline_and_its_controls_work(study):
     scans = study.table("scans").set_index("scan")
     used = scans[scans.status == "done"]
     with opened(study.out / "group.html") as page:
-        assert page.locator(".card b").all_inner_texts()[:4] == [str(len(used)), str(len(scans) - len(used)), "0", "4"]
+        counts = [len(used), used.participant_id.nunique(), 4, len(scans) - len(used), 0]
+        assert re.findall(r"\d+", page.inner_text("#counts")) == list(map(str, counts))
         assert ODD_SITE in page.text_content("#legend") and page.locator("img[src=x]").count() == 0
 
         page.select_option("[name=first]", "DefaultA")
@@ -54,7 +55,7 @@ def test_the_page_opens_offline_and_its_controls_work(study):
 
         page.check("[name=dots]")
         with page.expect_download() as saving:
-            page.click("[name=save]")
+            page.click("#controls [name=save]")
         assert saving.value.suggested_filename == "trajectories_task-movie_DefaultA-SomMotA.svg"
         saved = "".join(ElementTree.parse(saving.value.path()).getroot().itertext())
         assert "DefaultA to SomMotA" in saved and "Alder" in saved
@@ -66,17 +67,17 @@ def test_the_page_opens_offline_and_its_controls_work(study):
 
         for _ in range(2):
             page.click("#scan-table th:has-text('Age')")
-        assert page.inner_text("#scan-table tbody td") == scans.age.idxmax()
-        assert "ComBat" in (study.out / page.get_attribute("#scan-table a", "href")).read_text()
+        assert page.inner_text("#scan-table tbody a") == scans.age.idxmax()
+        assert "ComBat" in (study.out / page.get_attribute("#scan-table a", "href").split("#")[0]).read_text()
 
 
 def test_the_methods_paragraph_follows_the_settings(study):
     page = (study.out / "group.html").read_text()
     text = re.search('id="methods-text">(.*?)</p>', page, re.DOTALL)[1]
     for words in (
-        "at most 0.5 mm",
+        "displacement over 0.5 mm",
         "under 120 s",
-        "pooled sites with the method ComBat",
+        "pooled sites, preserving",
         "age, state, task and sex",
         "adjusted for mean",
     ):
@@ -87,9 +88,9 @@ def test_the_methods_paragraph_follows_the_settings(study):
 def test_main_figures_are_saved_as_svg_with_text_as_text(study):
     figures = {
         path.stem: "".join(ElementTree.parse(path).getroot().itertext())
-        for path in (study.out / "group" / "figures").iterdir()
+        for path in (study.out / "group" / "figures").glob("*.svg")
     }
-    assert {"ages", "qcfc", "site_effect", "embedding", "trajectories_task-movie"} <= set(figures)
+    assert {"ages_by_site", "qcfc_of_raw_edges", "site_effect_on_cortex", "trajectories_task-movie"} <= set(figures)
     assert all(
         name in figures["trajectories_task-rest"] for name in ("VisCent", "SomMotA", "DorsAttnA", "months", ODD_SITE)
     )

@@ -128,9 +128,9 @@ class MRGAN(Transport):
         )
         parts = [f"estimated the scanner's strength in each scan at {strengths}"] * bool(strengths)
         parts += [f"adjusted each scan's variance, against a discriminator, at {gains}"] * bool(gains)
-        networks = f" Mamba networks (Gu and Dao, 2023), after MR-GAN (Xia et al., 2025), {' and '.join(parts)}."
+        networks = f" Mamba neural networks (Gu and Dao, 2023), after MR-GAN (Xia et al., 2025), {' and '.join(parts)}."
         return super().describe() + (
-            networks if parts else " No neural network was applied, since none would have helped."
+            networks if parts else " No neural network was applied, since none was found to help."
         )
 
     @reusing_memory()

@@ -242,7 +242,7 @@ class Transport(Harmonizer):
         if not used:
             return "No site differed from the reference site by more than chance, so no correction was made."
         return (
-            f"Each site's correlation matrices were carried to the reference site by {'; '.join(used)}. "
+            f"Each site's correlation matrices were transported (mapped) to the reference site's by {'; '.join(used)}. "
             "Every correction was shrunk by empirical Bayes, and every result is a valid correlation matrix."
         )
 

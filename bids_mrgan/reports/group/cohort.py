@@ -6,12 +6,11 @@ import numpy as np
 import pandas as pd
 from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
-from matplotlib.lines import Line2D
 
 from ...analysis.results import Results
-from ..colors import BLUE, GREY, INK, RED
+from ..colors import BLUE, FEW_SITES, GREY, INK, RED
 from ..style import new_figure
-from .parts import Look, dot_size
+from .parts import Look, dot_size, note
 
 _LEVEL_STYLES = ((INK, "o"), (GREY, "^"), (RED, "x"), (BLUE, "+"), (INK, "1"), (GREY, "s"), (RED, "2"), (BLUE, "*"))
 
@@ -20,7 +19,7 @@ def ages_figure(results: Results, look: Look) -> Figure:
     figure = new_figure(look.rows_height(0.9))
     axes, table = figure.subplots(), results.table
     first = table.groupby(["site", "subject"])["age"].min()
-    if len(first) == len(table):  # with no visits to join, sorting by age would only suggest a trend
+    if len(first) > 0.8 * len(table):  # with few visits to join, sorting by age would only suggest a trend
         first[:] = np.random.default_rng(0).random(len(first))
     rank = first.groupby("site").rank(method="first")
     within = ((rank - 0.5) / rank.groupby("site").transform("size")).reindex(
@@ -34,6 +33,7 @@ def ages_figure(results: Results, look: Look) -> Figure:
     axes.add_collection(LineCollection(lines, colors=colors, linewidths=0.6, alpha=0.5, rasterized=len(table) > 500))
     look.scatter(axes, table["site"], ages, places, 0.9)
     look.age_axis(axes)
+    note(figure, "Each mark is a scan." + " A line joins one participant's visits." * bool(lines))
     return figure
 
 
@@ -50,10 +50,12 @@ def conditions_figure(results: Results, look: Look) -> Figure | None:
         for place, ((level, scans), (color, marker)) in enumerate(zip(levels.items(), cycle(_LEVEL_STYLES))):
             heights = rows[scans] + 0.8 * ((place + 0.5) / len(levels) - 0.5)
             ages = look.ages(table["age"].to_numpy()[scans])
-            axes.scatter(ages, heights, dot_size(len(table)), color, marker=marker, alpha=0.7, label=f" {level}")
+            style = {"marker": marker, "alpha": 0.7, "label": f" {level}", "rasterized": len(table) > 500}
+            axes.scatter(ages, heights, dot_size(len(table)), color, **style)
         look.age_axis(axes)
-        axes.set_title(values.name, loc="left")
-        axes.legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=4, borderaxespad=0, handletextpad=0)
+        axes.legend(
+            title=values.name, loc="lower left", bbox_to_anchor=(0, 1), ncols=4, borderaxespad=0, handletextpad=0
+        )
     return figure
 
 
@@ -64,21 +66,25 @@ def motion_figure(results: Results, look: Look) -> Figure | None:
     measures = {name: entry for name, entry in measures.items() if results.table[name].notna().any()}
     if not measures:
         return None
-    height = max(2.3, 0.5 + 0.15 * len(results.sites))
+    height = max(2.3, 0.5 + 0.16 * len(results.sites))
     figure, table = new_figure(0.5 + height * len(measures)), results.table
     panels = figure.subplots(len(measures), 2, squeeze=False)
     for (by_site, by_age), (name, (label, scale)) in zip(panels, measures.items(), strict=True):
         values = table[name].to_numpy() / scale
         look.strips(by_site, table["site"], values)
-        look.scatter(by_age, table["site"], look.ages(table["age"].to_numpy()), values)
-        cross = {"color": INK, "marker": "x", "s": 18, "linewidths": 0.8}
+        ages = look.ages(table["age"].to_numpy())
+        if len(results.sites) <= FEW_SITES:
+            look.scatter(by_age, table["site"], ages, values)
+        else:
+            by_age.scatter(ages, values, dot_size(len(ages)), GREY, linewidths=0, rasterized=len(ages) > 500)
+        cross = {"color": INK, "marker": "x", "s": 18, "linewidths": 0.8, "rasterized": len(lost) > 500}
         by_site.scatter(lost[name] / scale, lost["site"].map(results.sites.index), **cross)
         by_age.scatter(look.ages(lost["age"]), lost[name] / scale, **cross)
         by_site.set_xlabel(label)
         by_age.set_ylabel(label)
         look.age_axis(by_age)
-    excluded = Line2D([], [], color=INK, marker="x", linestyle="", label="excluded")
-    look.legend(figure, *([excluded] if len(lost) else []))
+    crosses = " A black cross is a scan that was excluded for quality." * bool(len(lost))
+    note(figure, f"Each mark is a scan, and each bar the median of a site's scans that are done.{crosses}")
     return figure
 
 
@@ -93,7 +99,7 @@ def qcfc_figure(results: Results) -> Figure | None:
     spread.axvline(0, color=INK, linewidth=0.8)
     spread.set(xlabel="QC-FC (partial correlation with mean FD)", ylabel="Edges")
     for axes in others:
-        axes.hexbin(lengths, values, gridsize=(50, 16), cmap="Blues", mincnt=1, linewidths=0.1)
+        axes.hexbin(lengths, values, gridsize=(50, 16), cmap="Blues", mincnt=1, linewidths=0.1, rasterized=True)
         bins = (
             pd.DataFrame({"length": lengths, "r": values})
             .groupby(pd.qcut(lengths, 15, duplicates="drop"), observed=True)
@@ -102,4 +108,5 @@ def qcfc_figure(results: Results) -> Figure | None:
         axes.axhline(0, color=INK, linewidth=0.8)
         axes.plot(bins["length"], bins["r"], color=RED, linewidth=2)
         axes.set(xlabel="Distance between parcels (mm)", ylabel="QC-FC")
+        note(figure, "On the right, darker cells hold more edges, and the line is their mean.")
     return figure

@@ -4,14 +4,19 @@ import math
 
 import numpy as np
 import pandas as pd
+from matplotlib.cm import ScalarMappable
+from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from ...analysis.networks import mean_of_present
 from ...analysis.results import Results
-from ..colors import BLUE
-from ..style import SEQUENTIAL, new_figure
-from .parts import Look, color_limit, dot_size, pair_map
+from ..colors import BLUE, FEW_SITES
+from ..cortex import Brain
+from ..style import DIVERGING, SEQUENTIAL, new_figure
+from .parts import Look, color_limit, dot_size, note, pair_map
+
+_SHARE = "YlOrRd"  # pale where nothing is left, so that the shading of the surface still shows
 
 
 def by_site_figure(results: Results, look: Look) -> Figure:
@@ -23,56 +28,83 @@ def by_site_figure(results: Results, look: Look) -> Figure:
             axes, results.table["site"], mean_of_present(summary.network_means[:, within].T), labels=method == "raw"
         )
         axes.set(title=results.labels[method], xlabel="Within networks (mean z)" if len(within) > 1 else "Mean z")
+    note(figure, "Each mark is a scan, and each bar a site's median.")
+    return figure
+
+
+def cortex_figure(results: Results, brain: Brain) -> Figure | None:
+    """The site effect in each parcel's edges, in a row for each method."""
+    shares = {results.labels[method]: 100 * metrics.by_parcel for method, metrics in results.metrics.items()}
+    if not brain.views or not all(map(len, shares.values())):
+        return None
+    colors = ScalarMappable(Normalize(0, color_limit(np.array([*shares.values()]))), _SHARE)
+    figure = new_figure(0.3 + (1.75 if brain.surface else 2.1) * len(shares))
+    grid = figure.subplots(len(shares), len(brain.views), squeeze=False)
+    for panels, (label, values) in zip(grid, shares.items(), strict=True):
+        brain.draw(list(panels), values, colors)
+        panels[0].text(-0.04, 0.5, label, transform=panels[0].transAxes, rotation=90, ha="right", va="center")
+    for axes, view in zip(grid[0], brain.views, strict=True):
+        axes.set_title(view)
+    figure.colorbar(colors, ax=grid, label="Variance explained by site (%)", shrink=0.7, panchor=False)
     return figure
 
 
 def site_effect_figure(results: Results) -> Figure | None:
-    if not results.metrics or len(results.networks.names) < 2:
+    if len(results.networks.names) < 2:
         return None
     figure = new_figure(min(4.2, 1.2 + 9 / len(results.metrics)))
     panels = figure.subplots(1, len(results.metrics))
     limit = color_limit(100 * results.metrics["raw"].site_effect)
     for axes, (method, metrics) in zip(panels, results.metrics.items(), strict=True):
         image = pair_map(axes, 100 * metrics.site_effect, results.networks, limit, signed=False, left=method == "raw")
-        axes.set_title(f"{results.labels[method]}: {metrics.measures['site_effect']:.1%}")
+        axes.set_title(f"{results.labels[method]}: {metrics.measures['site_effect']:z.1%}")
     figure.colorbar(image, ax=panels, label="Variance explained by site (%)", shrink=0.8)
     return figure
 
 
-def embedding_figure(results: Results, look: Look) -> Figure | None:
-    if not results.metrics:
-        return None
-    figure, scans = new_figure(5.6), results.table[results.held_out]
-    panels = figure.subplots(2, len(results.metrics))
-    for (by_site, by_age), (method, metrics) in zip(panels.T, results.metrics.items(), strict=True):
+def embedding_figure(results: Results, look: Look) -> Figure:
+    """The first two principal components, by site and by age. Many sites get a row each, and not only a colour."""
+    scans, few = results.table[results.held_out], len(results.sites) <= FEW_SITES
+    heights = [2.8] * 2 if few else [0.6 + 0.15 * len(results.sites)] * 2 + [2.6]
+    figure = new_figure(sum(heights))
+    panels = figure.subplots(len(heights), len(results.metrics), height_ratios=heights)
+    ages = look.ages(scans["age"])
+    style = {"cmap": SEQUENTIAL, "linewidths": 0, "vmax": ages.quantile(0.97), "rasterized": len(ages) > 500}
+    for (*by_site, by_age), (method, metrics) in zip(panels.T, results.metrics.items(), strict=True):
         x, y = metrics.embedding.T
-        look.scatter(by_site, scans["site"], x, y, 0.9)
-        ages = look.ages(scans["age"])
-        dots = by_age.scatter(x, y, dot_size(len(x)), ages, cmap=SEQUENTIAL, linewidths=0, vmax=ages.quantile(0.97))
-        by_site.set(title=results.labels[method], xticks=[], yticks=[])
-        by_age.set(xlabel="Component 1", xticks=[], yticks=[])
-    for axes, what in zip(panels[:, 0], ("site", "age"), strict=True):
-        axes.set_ylabel(f"Component 2, by {what}")
-    figure.colorbar(dots, ax=panels[1], label=look.age_label, pad=0.01, extend="max")
-    look.legend(figure)
+        if few:
+            look.scatter(by_site[0], scans["site"], x, y, 0.9)
+            by_site[0].set(xticks=[], yticks=[], ylabel="Component 2" * (method == "raw"))
+        for number, axes in enumerate(() if few else by_site):
+            look.strips(axes, scans["site"], metrics.embedding[:, number], labels=method == "raw")
+            axes.set(xticks=[], xlabel=f"Component {number + 1}")
+        by_site[0].set_title(results.labels[method])
+        dots = by_age.scatter(x, y, dot_size(len(x)), ages, **style)
+        by_age.set(xlabel="Component 1", ylabel="Component 2" * (method == "raw"), xticks=[], yticks=[])
+    figure.colorbar(dots, ax=panels[-1], label=look.age_label, pad=0.01, extend="max")
+    if few:
+        look.legend(figure)
+    note(figure, "Each mark is a held-out scan" + ("." if few else ", and each bar a site's median."))
     return figure
 
 
 def change_figure(results: Results, method: str) -> Figure:
-    """One colour scale serves all methods."""
+    """A row for each site, and a block of columns for each network. One colour scale serves all methods."""
     changes = {name: means - results.site_pair_means["raw"] for name, means in results.site_pair_means.items()}
-    limit = color_limit(np.array([changes[name] for name in results.models]))
-    columns = min(len(results.sites), 5)
-    rows = math.ceil(len(results.sites) / columns)
-    figure = new_figure(1 + rows * min(2.4, 9.2 / columns + 0.1))
-    panels = figure.subplots(rows, columns, squeeze=False).ravel()
-    for place, (axes, site) in enumerate(zip(panels, results.sites, strict=False)):
-        left, below = place % columns == 0, place >= (rows - 1) * columns
-        image = pair_map(axes, changes[method][place], results.networks, limit, signed=True, left=left, below=below)
-        axes.set_title(site + " (reference)" * (site == results.models[method].reference_site_), fontsize=9)
-    for axes in panels[len(results.sites) :]:
-        axes.set_axis_off()
-    figure.colorbar(image, ax=panels, label="Change in mean z", shrink=0.8 / rows**0.7, pad=0.02)
+    limit, names = color_limit(np.array([changes[name] for name in results.models])), results.networks.names
+    figure = new_figure(1.7 + 0.18 * len(results.sites))
+    axes, values = figure.subplots(), changes[method][:, results.networks.pair_grid.ravel()]
+    box = (-0.5, len(names) - 0.5, len(results.sites) - 0.5, -0.5)
+    image = axes.imshow(values, DIVERGING, vmin=-limit, vmax=limit, aspect="auto", extent=box, interpolation="none")
+    axes.vlines(np.arange(0.5, len(names) - 1), *box[2:], color="white", linewidth=2)
+    reference = results.models[method].reference_site_
+    axes.set_yticks(range(len(results.sites)), [site + " (reference)" * (site == reference) for site in results.sites])
+    axes.set_xticks(range(len(names)), names, rotation=35, ha="right", rotation_mode="anchor")
+    axes.tick_params(length=0)
+    axes.spines[:].set_visible(False)
+    figure.colorbar(image, label="Change in mean z", pad=0.01, aspect=10 + len(results.sites))
+    blocks = " Each block is one network, paired with every network in the same order." * (len(names) > 1)
+    note(figure, f"After {results.labels[method]} minus raw, averaged over each site's scans.{blocks}")
     return figure
 
 

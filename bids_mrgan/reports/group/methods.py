@@ -1,15 +1,17 @@
 """A methods paragraph, written from the settings that were really used."""
 
 import json
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 from ... import __version__
 from ...analysis.results import Results
+from ...analysis.review import rule_of, rules_in_force
 from ...atlas import catalog
 from ...cohort.models import distinct, fitted_on
-from ...demographics.settings import postmenstrual_weeks
 from ...wording import counted
+from ..ages import age_unit, in_unit
 
 REFERENCES = {
     "Bell and McCaffrey, 2002": "Bell RM, McCaffrey DF. Bias reduction in standard errors for linear regression with "
@@ -42,11 +44,12 @@ def methods_text(results: Results) -> tuple[str, list[str]]:
         *_pipelines(results),
         *_denoising(results),
         *_limits(results),
+        _exclusions(results),
         _connectivity(results),
         *_harmonization(results),
         _curves(results),
     )
-    text = " ".join(parts)
+    text = " ".join(filter(None, parts))
     return text, [
         reference for citation, reference in sorted((REFERENCES | catalog.REFERENCES).items()) if citation in text
     ]
@@ -58,25 +61,15 @@ def _joined(names: Iterable[str]) -> str:
 
 
 def _study(results: Results) -> str:
-    table, selection = results.table, results.study.settings.selection
-    ages, unit = (
-        (postmenstrual_weeks(table["age"]), "postmenstrual weeks")
-        if results.study.neonatal
-        else (table["age"], "years")
-    )
-    limits = [f"ages {selection.age_range[0]:g} to {selection.age_range[1]:g} years"] if selection.age_range else []
-    limits += (
-        []
-        if selection.max_mean_fd is None
-        else [f"a mean framewise displacement of at most {selection.max_mean_fd:g} mm"]
-    )
+    table = results.table
+    unit = age_unit(table["age"].max(), table["age"].median(), neonatal=results.study.neonatal)
+    ages = in_unit(table["age"], unit)
     return (
         f"Functional connectivity was analysed with bids_mrgan {__version__}, which runs on Nipype (Gorgolewski et "
-        f"al., 2011). Of {counted(len(results.scans), 'scan')}, {len(table):,} were used, from "
-        f"{counted(table['subject'].nunique(), 'participant')} aged {ages.min():.3g} to {ages.max():.3g} {unit} at "
-        f"{counted(len(results.sites), 'site')}."
-        + " Age was corrected for gestation, and counts from the due date at 40 weeks." * results.study.uses_gestation
-        + (f" Scans were limited to {_joined(limits)}." if limits else "")
+        f"al., 2011), in {counted(len(table), 'scan')} from {counted(table['subject'].nunique(), 'participant')} aged "
+        f"{ages.min():.1f} to {ages.max():.1f} {unit} at {counted(len(results.sites), 'site')}."
+        + " Age was corrected for gestation, and counts from the due date at 40 weeks."
+        * (results.study.uses_gestation and not results.study.neonatal)
     )
 
 
@@ -152,13 +145,21 @@ def _motion_filter_text(settings: dict[str, Any]) -> str:
 
 
 def _limits(results: Results) -> Iterator[str]:
-    sentences = {
-        "min_time": "Scans with under {} s of usable data were excluded.",
-        "min_coverage": "Parcels with a coverage under {} were treated as missing.",
-    }
-    for name, sentence in sentences.items():
-        if values := sorted(set(results.table[name].dropna()) - {0}):
-            yield sentence.format(" or ".join(f"{value:g}" for value in values))
+    if values := sorted(set(results.table["min_coverage"].dropna()) - {0}):
+        yield f"Parcels with a coverage under {' or '.join(f'{value:g}' for value in values)} were treated as missing."
+
+
+def _exclusions(results: Results) -> str:
+    """Every rule that excluded a scan, and every limit that was in force and excluded none."""
+    scans, selection = results.scans, results.study.settings.selection
+    lost = scans[scans["status"] != "done"]
+    counts = Counter(map(rule_of, lost["status"], lost["reason"]))
+    times = sorted(set(scans["min_time"].dropna()) - {0})
+    limits = rules_in_force(selection, times, denoised=bool(scans["degrees_of_freedom"].notna().any()))
+    rules = [f"{rule} (n = {counts[rule]:,})" for rule in dict.fromkeys([*limits, *counts])]
+    if counts:
+        return f"Of {counted(len(scans), 'scan')} found, {len(lost):,} had to be left out, for {_joined(rules)}."
+    return f"Scans were screened for {_joined(limits)}, and none was excluded." if limits else "No scan was excluded."
 
 
 def _connectivity(results: Results) -> str:
@@ -172,31 +173,36 @@ def _connectivity(results: Results) -> str:
 def _harmonization(results: Results) -> list[str]:
     study = results.study
     sentences = [_model_text(results, method) for method in study.methods] or ["The matrices were not harmonized."]
-    if study.methods and (condition := study.settings.fit_on or fitted_on(results.models[study.methods[0]])):
+    if not study.methods:
+        return sentences
+    if condition := study.settings.fit_on or fitted_on(results.models[study.methods[0]]):
         sentences.append("Site effects were estimated from scans with {} = {}.".format(*condition))
-    if study.methods and study.coding.removed_with_site:
+    if study.coding.removed_with_site:
         sentences.append(
             f"Where {_joined(study.coding.removed_with_site)} was fixed by site, its effect was removed too."
         )
     if results.metrics:
-        people = results.table["subject"][results.held_out].nunique()
+        people = counted(results.table["subject"][results.held_out].nunique(), "participant")
         sentences.append(
-            f"Harmonization was assessed on {counted(people, 'participant')}, each with a model fitted without them."
+            f"Harmonization was assessed by cross-validation in {people}, as the variance in connectivity that site "
+            "explained at equal age and covariates."
         )
+        others = (model for method, model in results.models.items() if method not in study.methods)
+        sentences += [f"For comparison only, {model.describe()}" for model in others]
     return sentences
 
 
 def _model_text(results: Results, method: str) -> str:
+    """What was done leads, in the model's own words. The method's name may promise a part that did not act."""
     model = results.models[method]
-    target = f"the site {model.reference_site_}" if model.reference_site_ else "the pooled sites"
-    text = f"Matrices were harmonized to {target} with the method {model.label}"
-    text += f" (random seed {model.random_state})" * bool(model.history_)
+    target = f"a reference site, {model.reference_site_}" if model.reference_site_ else "the pooled sites"
+    text = f"{'Matrices were' if method == results.main_method else 'Separately, they were'} harmonized to {target}"
     if model.protected_:
-        text += f", protecting {_joined(model.protected_)}"
+        text += f", preserving the effects of {_joined(model.protected_)}"
     if results.study.settings.model:
         text += ", using a previously fitted model"
         text += f" extended to {_joined(model.added_sites_)}" if model.added_sites_ else ""
-    return f"{text}. {model.describe()}"
+    return f"{text}. {model.describe()}" + (f" The random seed was {model.random_state}." if model.history_ else "")
 
 
 def _curves(results: Results) -> str:

@@ -6,19 +6,19 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.collections import PolyCollection
 from matplotlib.figure import Figure
 from matplotlib.image import AxesImage
 from matplotlib.lines import Line2D
 from matplotlib.ticker import FixedLocator, NullLocator
 
 from ...analysis.networks import Networks
-from ...demographics.settings import UNITS_PER_YEAR, postmenstrual_weeks
+from ..ages import age_unit, in_unit
 from ..colors import site_colors, site_markers
 from ..style import DIVERGING, SEQUENTIAL
 
 LOG_TICKS = (1, 2, 3, 5, 7, 10, 15, 20, 30, 40, 60, 90)
-_WEEKS = "postmenstrual weeks"
-_INFANT_YEARS = 8
+_BAND = ((0, -0.5), (1, -0.5), (1, 0.5), (0, 0.5))  # across the axes, and one row high
 
 
 @dataclass(frozen=True)
@@ -33,14 +33,13 @@ class Look:
 
     @classmethod
     def of(cls, table: pd.DataFrame, *, neonatal: bool) -> "Look":
-        unit = "months" if table["age"].max() <= _INFANT_YEARS or table["age"].median() < 3 else "years"
-        unit = _WEEKS if neonatal else unit
+        unit = age_unit(table["age"].max(), table["age"].median(), neonatal=neonatal)
         log_age = bool(unit == "years" and 1 <= table["age"].min() < table["age"].max() / 4)
         return cls(unit, site_colors(table["site"]), site_markers(table["site"]), log_age)
 
     def ages(self, years: Any) -> Any:
         """Corrected ages in years, in the unit that is shown."""
-        return postmenstrual_weeks(years) if self.unit == _WEEKS else years * UNITS_PER_YEAR[self.unit]
+        return in_unit(years, self.unit)
 
     @property
     def age_label(self) -> str:
@@ -68,6 +67,7 @@ class Look:
         longest = max(len(str(handle.get_label())) for handle in handles)
         figure.legend(
             handles=handles,
+            title="Site",
             loc="outside lower center",
             ncols=max(1, 135 // (longest + 6)),
             handletextpad=0.3,
@@ -76,11 +76,12 @@ class Look:
 
     def site_rows(self, axes: Axes, *, labels: bool = True) -> dict[str, int]:
         """Give each site a row, from the top, and return their places."""
-        axes.set_yticks(range(len(self.colors)), list(self.colors) if labels else [""] * len(self.colors))
+        axes.set_yticks(range(len(self.colors) * labels), list(self.colors) * labels)
         axes.set_ylim(len(self.colors) - 0.5, -0.5)
         axes.tick_params(axis="y", length=0)
-        for row in range(0, len(self.colors), 2):
-            axes.axhspan(row - 0.5, row + 0.5, color="#f4f6f9", linewidth=0, zorder=0)
+        bands = [[(x, row + y) for x, y in _BAND] for row in range(0, len(self.colors), 2)]
+        style: dict[str, Any] = {"color": "#f4f6f9", "linewidth": 0, "zorder": 0}
+        axes.add_collection(PolyCollection(bands, transform=axes.get_yaxis_transform(), **style), autolim=False)
         return {site: row for row, site in enumerate(self.colors)}
 
     def strips(self, axes: Axes, sites: pd.Series, values: np.ndarray, *, labels: bool = True) -> None:
@@ -97,6 +98,11 @@ class Look:
         return 0.9 + min(per_site * len(self.colors), max(4.0, 0.2 * len(self.colors)))
 
 
+def note(figure: Figure, text: str) -> None:
+    """Say above a figure what its marks are, so that its file needs no caption."""
+    figure.suptitle(text, x=0.005, ha="left", fontsize=9, color="#566070")
+
+
 def dot_size(count: int) -> float:
     return float(np.clip(260 / np.sqrt(count + 1), 3, 24))
 
@@ -107,7 +113,7 @@ def pair_map(
     """A value for each network pair as a square. `left` and `below` ask for the networks' names."""
     colors = DIVERGING if signed else SEQUENTIAL
     image = axes.imshow(values[networks.pair_grid], cmap=colors, vmin=-limit * signed, vmax=limit)
-    places, size = range(len(networks.names)), 8 if len(networks.names) < 10 else 6
+    places, size = range(len(networks.names)), 8 if len(networks.names) < 20 else 6
     axes.set_yticks(places if left else [], networks.names if left else [], fontsize=size)
     axes.set_xticks(places if below else [], networks.names if below else [], fontsize=size, rotation=90)
     axes.tick_params(length=0)

@@ -1,0 +1,34 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+from bids_mrgan.analysis.groups import group_balances
+from bids_mrgan.analysis.warnings import imbalances
+from bids_mrgan.inference.effect import Effect, EffectModel
+from bids_mrgan.inference.measures import p_values
+
+
+def study(sites, groups, lost, motion):
+    people = [f"sub-{number}" for number in range(len(sites))]
+    scans = pd.DataFrame({"site": sites, "cluster": people, "poor_quality": lost, "mean_fd": motion, "reason": ""})
+    return scans.assign(status=np.where(lost, "excluded", "done")), pd.DataFrame({"group": groups})
+
+
+def test_uneven_exclusion_is_named_with_the_p_that_mrgan_stats_gives():
+    groups, sites = np.repeat(["patient", "control"], [162, 171]), np.resize([*"ABC"], 333)
+    lost = np.isin(np.arange(333), [*range(17), *range(162, 168)])
+    scans, table = study(sites, groups, lost, np.resize([0.1, 0.2], 333))
+    (balance,) = group_balances(scans, table)
+    fitted = EffectModel.of(Effect("group").within(table), table, sites, scans.cluster.to_numpy())
+    assert balance.lost_p == pytest.approx(p_values(fitted, fitted.model, lost[:, None].astype(float))[0])
+    assert [concern.finding for concern in imbalances(balance)] == [
+        "Exclusion differs by group: 6 of 171 scans in control, 17 of 162 scans in patient."
+    ]
+
+
+def test_a_difference_in_motion_between_sites_is_not_put_down_to_their_groups():
+    sites = np.repeat(["A", "B"], 200)
+    groups = np.repeat(["patient", "control", "patient", "control"], [160, 40, 40, 160])
+    motion = np.resize([0.1, 0.15, 0.2, 0.25], 400) + 0.3 * (sites == "A")
+    (balance,) = group_balances(*study(sites, groups, np.zeros(400, bool), motion))
+    assert balance.motion["patient"] > 2 * balance.motion["control"] and not any(imbalances(balance))
