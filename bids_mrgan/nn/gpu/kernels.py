@@ -133,6 +133,12 @@ def _token(position, L):
     return tl.where(tl.program_id(2) == 0, position, L - 1 - position)
 
 
+@triton.jit
+def _is_token(position, L, like):
+    """A mask in the shape of `like`. A scalar would do on a GPU, but the interpreter broadcasts one as integers."""
+    return position + tl.zeros_like(like) < L
+
+
 @_kernel
 def scan(
     u,
@@ -169,7 +175,8 @@ def scan(
             C_t = tl.load(B + N + t * (R + 2 * N)).to(tl.float32)
             outputs += (tl.sum(state * C_t, 1, keep_dims=True) + skip * value,)
         for i in tl.static_range(CHUNK):
-            tl.store(y + first + _token(chunk * CHUNK + i, L) * E, outputs[i], live & (chunk * CHUNK + i < L))
+            real = live & _is_token(chunk * CHUNK + i, L, e)
+            tl.store(y + first + _token(chunk * CHUNK + i, L) * E, outputs[i], real)
         chunk += 1
 
 
@@ -213,14 +220,15 @@ def scan_backward(
         for i in tl.static_range(CHUNK):
             t = _token(chunk * CHUNK + i, L)
             value, raw = _read(u + first + t * E, live), _read(delta + first + t * E, live) + bias
-            d_out = _read(d_y + t * E, live & (chunk * CHUNK + i < L))  # so tokens past the end add nothing
+            d_out = _read(d_y + t * E, live & _is_token(chunk * CHUNK + i, L, e))  # so tokens past the end add nothing
             B_t, C_t = tl.load(B + t * (R + 2 * N)), tl.load(B + N + t * (R + 2 * N))
             step = _softplus(raw)
             decay = tl.exp2(step * rates)
             tape += ((value, raw, step, d_out, B_t, C_t, decay, state),)
             state = decay * state + step * value * B_t.to(tl.float32)
         for i in tl.static_range(CHUNK - 1, -1, -1):
-            t, real = _token(chunk * CHUNK + i, L), chunk * CHUNK + i < L
+            t = _token(chunk * CHUNK + i, L)
+            real_e, real_k = live & _is_token(chunk * CHUNK + i, L, e), _is_token(chunk * CHUNK + i, L, k)
             value, raw, step, d_out, B_t, C_t, decay, before = tape[i]
             d_state = carried + d_out * C_t.to(tl.float32)
             carried = d_state * decay
@@ -230,10 +238,10 @@ def scan_backward(
             d_raw = (tl.sum(d_exponent * rates, 1, keep_dims=True) * (1 / LOG2_E) + d_drive * value) * _sigmoid(raw)
             d_bias += d_raw
             d_skip += d_out * value
-            tl.store(d_delta + first + t * E, d_raw, live & real)
-            tl.store(d_u + first + t * E, d_out * skip + d_drive * step, live & real)
-            tl.store(d_B + t * 2 * N, tl.sum(d_state * (step * value), 0, keep_dims=True), real)
-            tl.store(d_B + N + t * 2 * N, tl.sum(state * d_out, 0, keep_dims=True), real)
+            tl.store(d_delta + first + t * E, d_raw, real_e)
+            tl.store(d_u + first + t * E, d_out * skip + d_drive * step, real_e)
+            tl.store(d_B + t * 2 * N, tl.sum(d_state * (step * value), 0, keep_dims=True), real_k)
+            tl.store(d_B + N + t * 2 * N, tl.sum(state * d_out, 0, keep_dims=True), real_k)
             state = before
         chunk -= 1
     d_own += tl.program_id(1).to(tl.int64) * 2 * E * (N + 2)
