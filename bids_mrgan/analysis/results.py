@@ -1,24 +1,21 @@
 """Everything that the group level has measured, gathered for the tables and the report."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
-from ..atlas.parcels import Parcels
+from ..charts.chart import Placement
+from ..charts.storage import Charts
 from ..cohort.folds import NEVER
 from ..cohort.study import Study
 from ..harmonize.base import Harmonizer
+from .centiles import HeldOut, calibration_table
 from .metrics import Metrics, jackknife_margin
-from .networks import WHOLE_BRAIN, Networks, Summary, mean_of_present
+from .networks import Networks, Summary, mean_of_present, networks_of
 from .quality import Quality, distances, outliers, qcfc_measures
 from .trajectories import Curves, trajectories
-
-
-def networks_of(parcels: Parcels) -> Networks:
-    """An atlas without networks has one, the whole brain."""
-    return Networks.of(parcels.networks or [WHOLE_BRAIN] * len(parcels))
 
 
 @dataclass(frozen=True)
@@ -30,6 +27,9 @@ class Results:
     quality: Quality
     metrics: dict[str, Metrics]
     models: dict[str, Harmonizer]
+    charts: dict[str, Charts] = field(default_factory=dict)
+    """For every method or, with --model, for its own alone."""
+    held_out_charts: HeldOut | None = None
 
     @property
     def table(self) -> pd.DataFrame:
@@ -66,6 +66,23 @@ class Results:
             splits=self.study.traits[list(self.study.split_by)],
             adjust_motion=self.study.settings.adjust_motion,
         )
+
+    @cached_property
+    def placements(self) -> dict[str, Placement]:
+        scans = self.study.chart_scans
+        return {method: charts.place(self.summaries[method].charted, scans) for method, charts in self.charts.items()}
+
+    @cached_property
+    def calibration(self) -> pd.DataFrame:
+        """That of the charts of `study.charted_method`; empty if too few people could be held out."""
+        held = self.held_out_charts
+        return calibration_table(held.z, self.study.chart_scans) if held else pd.DataFrame()
+
+    @property
+    def new_site_gaps(self) -> dict[str, dict[str, list[float]]]:
+        """The `HeldOut.gaps` of the sites that --add-sites brought in, unless `metrics` has them."""
+        gaps = self.held_out_charts.gaps if self.held_out_charts else {}
+        return {site: own for site, own in gaps.items() if not self.metrics or site not in self.metrics["raw"].gaps}
 
     @cached_property
     def site_pair_means(self) -> dict[str, np.ndarray]:

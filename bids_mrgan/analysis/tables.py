@@ -11,19 +11,29 @@ import pandas as pd
 import polars as pl
 
 from .. import __version__
+from ..charts.chart import Placement
+from ..cohort.chart_files import drawings_path
 from ..cohort.scan_table import MEASURES
 from ..cohort.study import Study
 from ..demographics.settings import postmenstrual_weeks
 from ..derivatives.tsv import write_frame
+from ..files.atomic import write_text
+from .centiles import CENTILES, centile_curves, kinds_of
+from .placing import drawings, placement_columns
 from .results import Results
-from .trajectories import Curves, centiles
+from .trajectories import ALL_SITES, Curves, fastest_growth
 
 _SCAN_COLUMNS = ["scan", "dataset", "participant_id", "session_id", "task", "site", "age", "status", "reason"]
 _SCAN_DETAILS = [*MEASURES, "space", "pipeline", "fit", "held_out", "fold", "similarity", "outlier"]
+_NOT_CHARTED = "The stored chart is of another method's matrices."
 TABLES = {
     "scans": "Every scan found, and what became of it. Age is in years, mean_fd in mm and times in seconds.",
-    "networks": "Each scan's mean Fisher z by network pair, and its centile for its age and task within this study.",
-    "trajectories": "Mean Fisher z against age in years, with pointwise 95% bands, by site and pooled (all).",
+    "networks": "Each scan's mean Fisher z by network pair, and its centile and z on the chart, with 95% intervals.",
+    "overall": "As networks.tsv, for overall strength and segregation. A scan that has no centile has the reason.",
+    "centiles": "The growth charts' curves, at the average site and for a scan of the usual length.",
+    "calibration": "The z of held-out people on the chart. Ideally its mean is 0, its SD 1, and the outer share 0.1.",
+    "trajectories": "Mean Fisher z and its rate a year, with pointwise 95% bands, by site and pooled (all).",
+    "fastest_growth": "The age at which a pooled trajectory rises fastest, for those that clearly have one.",
     "trajectories_split": "As trajectories.tsv, pooled over sites within each level of a column.",
     "harmonization": "Measures of each method on held-out subjects, with 95% intervals, and QC-FC of the raw matrices.",
     "site_effect": "The share of variance that site explains at equal age and covariates, in held-out subjects.",
@@ -38,15 +48,19 @@ TABLES = {
 
 def write_tables(folder: Path, results: Results) -> list[Path]:
     tables = {
-        "networks": _networks(results),
+        "networks": _placed(results, overall=False),
+        "overall": _placed(results, overall=True),
+        "fastest_growth": _fastest_growth(results),
         "trajectories": _curves([curves for curves in results.curves if not curves.column], results).drop(
             "column", "level"
         ),
         "harmonization": _harmonization(results),
         "site_means": _site_means(results),
+        **dict(_chart_tables(results)),
         **dict(_optional_tables(results)),
     }
     written = [_write(folder, name, frame, results.study) for name, frame in tables.items()]
+    _write_drawings(drawings_path(folder.parent), results)
     return [write_scans(folder, results.scans, results.study), *written]
 
 
@@ -85,29 +99,84 @@ def _write(folder: Path, name: str, frame: pl.DataFrame, study: Study) -> Path:
     return folder / f"{name}.tsv"
 
 
-def _by_pair(results: Results, rows: Mapping[str, Any], values: Mapping[str, np.ndarray]) -> pl.DataFrame:
-    """A row for each row of `rows` and each network pair; `values` are (rows, pairs)."""
-    pairs = pl.DataFrame({"network_pair": results.networks.pairs})
+def _by_pair(
+    results: Results, rows: Mapping[str, Any], values: Mapping[str, np.ndarray], names: Sequence[str] = ()
+) -> pl.DataFrame:
+    """A row for each row of `rows` and each network pair, or each of `names`; `values` are (rows, pairs)."""
+    pairs = pl.DataFrame({"network_pair": names or results.networks.pairs})
     frame = pl.DataFrame(rows).join(pairs, how="cross", maintain_order="left_right")
     return frame.with_columns(pl.Series(name, array.ravel().astype(np.float32)) for name, array in values.items())
 
 
-def _networks(results: Results) -> pl.DataFrame:
-    parts = []
+def _placed(results: Results, *, overall: bool) -> pl.DataFrame:
+    """Each scan on its method's chart: for the network pairs, or for the `overall` measures that follow them."""
+    parts, count = [], len(results.networks.pairs)
+    part = slice(count, None) if overall else slice(count)
     for method, summary in results.summaries.items():
-        ranks = centiles(results.table, summary.network_means, adjust_motion=results.study.settings.adjust_motion)
-        values = {"mean_z": summary.network_means, "centile": ranks.round(3)}
-        parts.append(_by_pair(results, {"scan": results.table["scan"].tolist(), "method": method}, values))
+        none = np.full_like(summary.charted, np.nan)
+        placed = results.placements.get(method) or Placement(none, none, [_NOT_CHARTED] * len(none))
+        rows = {"scan": results.table["scan"].tolist(), "method": method}
+        rows |= {"reason": pl.Series([own or None for own in placed.reasons], dtype=pl.String)} if overall else {}
+        values = {"mean_z": summary.charted[:, part] if overall else summary.network_means}
+        values |= placement_columns(placed.z[:, part], placed.margin[:, part])
+        parts.append(_by_pair(results, rows, values, results.networks.measures[part]))
+    table = pl.concat(parts)
+    return table.select(pl.exclude("reason"), "reason").rename({"network_pair": "measure"}) if overall else table
+
+
+def _chart_tables(results: Results) -> Iterator[tuple[str, pl.DataFrame]]:
+    parts, labels = [], ["method", "task", "network_pair"]
+    for method, charts in results.charts.items():
+        for task, chart in charts.tasks.items():
+            for scans, values in (centile_curves(chart, kind) for kind in kinds_of(chart)):
+                rows = pd.concat([scans.drop(columns="site").assign(centile=float(own)) for own in CENTILES])
+                named = {"method": method, "task": task} | {str(name): own.tolist() for name, own in rows.items()}
+                parts.append(_by_pair(results, named, {"value": values}, charts.measures))
+    if parts:
+        table = pl.concat(parts, how="diagonal").filter(pl.col("value").is_not_nan())
+        table = table.select(*labels, pl.exclude(*labels, "age", "centile", "value"), "age", "centile", "value")
+        yield "centiles", table.sort(table.columns[:-1])
+    if len(table := results.calibration):
+        frame = pl.DataFrame({"method": results.study.charted_method} | table.to_dict("list"))
+        yield "calibration", frame.select("method", "task", pl.exclude("method", "task"))
+
+
+def _write_drawings(path: Path, results: Results) -> None:
+    """For the subject reports of this output folder. A study that is too small for a chart leaves them as they are."""
+    study, method = results.study, results.study.charted_method
+    if (charts := results.charts.get(method)) and (charts.tasks or study.charts):
+        table = results.table.assign(participant_id=results.table["participant_id"].where(_is_own(results.table), ""))
+        values, placed = results.summaries[method].charted, results.placements[method]
+        drawn = drawings(charts, results.networks, table, study.chart_scans, values, placed)
+        drawn["visits"].pop("", None)
+        write_text(path, json.dumps(drawn, separators=(",", ":")))
+
+
+def _is_own(table: pd.DataFrame) -> pd.Series:
+    return table["root"] == table["target"]
+
+
+def _fastest_growth(results: Results) -> pl.DataFrame:
+    labels, numbers = ("method", "task", "column", "level"), ("age", "age_lower", "age_upper", "rate")
+    parts = [
+        pl.DataFrame(schema=dict.fromkeys((*labels, "network_pair"), pl.String) | dict.fromkeys(numbers, pl.Float32))
+    ]
+    for curves in (curves for curves in results.curves if curves.site == ALL_SITES):
+        rows = {name: pl.Series([getattr(curves, name) or None], dtype=pl.String) for name in labels}
+        parts.append(_by_pair(results, rows, fastest_growth(curves)).filter(pl.col("age").is_not_nan()))
     return pl.concat(parts)
 
 
 def _curves(all_curves: Sequence[Curves], results: Results) -> pl.DataFrame:
-    labels, numbers = ("method", "site", "task", "column", "level", "network_pair"), ("fit", "lower", "upper")
+    labels = ("method", "site", "task", "column", "level", "network_pair")
+    numbers = ("fit", "lower", "upper", "rate", "rate_lower", "rate_upper")
     schema = dict.fromkeys(labels, pl.String()) | {"age": pl.Float64()} | dict.fromkeys(numbers, pl.Float32())
     parts = [pl.DataFrame(schema=schema)]
     for curves in all_curves:
         rows = {name: getattr(curves, name) for name in labels[:-1]} | {"age": curves.ages}
         values = {"fit": curves.fit, "lower": curves.fit - curves.margin, "upper": curves.fit + curves.margin}
+        rate, margin = curves.rate, curves.rate_margin
+        values |= {"rate": rate, "rate_lower": rate - margin, "rate_upper": rate + margin}
         frame = _by_pair(results, rows, values).filter(pl.col("fit").is_not_nan())
         parts.append(frame.sort("network_pair", "age").select(list(schema)))
     return pl.concat(parts)
@@ -135,12 +204,15 @@ def _site_means(results: Results) -> pl.DataFrame:
 def _optional_tables(results: Results) -> Iterator[tuple[str, pl.DataFrame]]:
     if split := [curves for curves in results.curves if curves.column]:
         yield "trajectories_split", _curves(split, results)
+    gaps = [(method, site, *own, "edges") for method, one in results.metrics.items() for site, own in one.gaps.items()]
+    for site, methods in results.new_site_gaps.items():
+        gaps += [(method, site, *own, "network pairs") for method, own in methods.items()]
+    if gaps or results.metrics:
+        schema = {"method": pl.String, "site": pl.String, "gap": pl.Float32, "chance": pl.Float32, "over": pl.String}
+        yield "site_gaps", pl.DataFrame(gaps, schema=schema, orient="row")
     if results.metrics:
         shares = np.array([metrics.site_effect for metrics in results.metrics.values()])
         yield "site_effect", _by_pair(results, {"method": list(results.metrics)}, {"share": shares})
-        gaps = [(method, site, *own) for method, one in results.metrics.items() for site, own in one.gaps.items()]
-        schema = {"method": pl.String, "site": pl.String, "gap": pl.Float32, "chance": pl.Float32}
-        yield "site_gaps", pl.DataFrame(gaps, schema=schema, orient="row")
         scans = results.table["scan"][results.held_out].tolist()
         places = (
             pl.DataFrame(

@@ -1,4 +1,4 @@
-"""Network connectivity against age: curves, 95% bands and centiles."""
+"""Network connectivity against age: curves and their rates of change, with 95% bands."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -6,26 +6,31 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from ..stats.design import Design, age_grid, indicators
+from ..stats.design import Design, age_grid, indicators, near_others, populated_spans, within
 from ..stats.linear import LinearModel
-from .networks import mean_of_present
 
 ALL_SITES = "all"
 MIN_SUBJECTS = 6  # with fewer, a band is wider than any curve could be
-MIN_CENTILE_SUBJECTS = 20  # so that the outer centiles are about 5% and 95%
 POINTS = 30
+_INSTANT = 1e-4  # years, over which a rate is taken
 
 
 @dataclass(frozen=True)
 class Curves:
-    """The curves of every network pair for one set of scans. `fit` and `margin` are (ages, pairs)."""
+    """The curves of every network pair for one set of scans.
+
+    The arrays after `ages` are (ages, pairs), and NaN where nothing is drawn. `rate` is in Fisher z a year, and a
+    margin is half of a pointwise 95% band.
+    """
 
     method: str
     task: str
     site: str
     ages: np.ndarray
     fit: np.ndarray
+    rate: np.ndarray
     margin: np.ndarray
+    rate_margin: np.ndarray
     column: str = ""
     level: str = ""
 
@@ -48,19 +53,24 @@ def fit_curves(
 
     Returns
     -------
-    fit, margin : ndarray of shape (grid, pairs)
-        The curve, and half its 95% band. NaN beyond a pair's own ages, or where it has too few participants.
+    estimates, margins : ndarray of shape (2, grid, pairs)
+        The curve and its rate, and half their 95% bands. NaN beyond a pair's own ages, or where it has too few
+        participants.
     """
     design, present = Design.of(table[["age"]], table["cluster"].nunique()), np.isfinite(values)
     model = LinearModel.of(np.ones(len(table)), design.columns(table), nuisance, clusters=table["cluster"])
-    at = np.column_stack(
-        [np.ones(len(grid)), design.columns(pd.DataFrame({"age": grid})), np.zeros((len(grid), nuisance.shape[1]))]
+    at, before, after = (
+        np.column_stack(
+            [np.ones(len(grid)), design.columns(pd.DataFrame({"age": ages})), np.zeros((len(grid), nuisance.shape[1]))]
+        )
+        for ages in (grid, grid - _INSTANT / 2, grid + _INSTANT / 2)
     )
     ages = np.where(present, table["age"].to_numpy()[:, None], np.nan)
     drawn = (grid[:, None] >= np.fmin.reduce(ages)) & (grid[:, None] <= np.fmax.reduce(ages)) & bool(design.knots)
     drawn &= (model.members @ present > 0).sum(0) >= MIN_SUBJECTS
-    found = model.contrast(np.where(drawn.any(0), values, 0), at)
-    return np.where(drawn, found.estimate, np.nan), np.where(drawn, found.margin, np.nan)
+    found = model.contrast(np.where(drawn.any(0), values, 0), np.vstack([at, (after - before) / _INSTANT]))
+    estimates, margins = np.where(drawn, np.reshape([found.estimate, found.margin], (2, 2, *drawn.shape)), np.nan)
+    return estimates, margins
 
 
 def trajectories(
@@ -73,7 +83,8 @@ def trajectories(
 ) -> list[Curves]:
     """Curves for each method and task: pooled, by site, and pooled within each level of the columns of `splits`.
 
-    `means` holds each method's (scans, pairs), in the order of `table`.
+    `means` holds each method's (scans, pairs), in the order of `table`. No curve is fitted to a stray who is far
+    younger or older than its other people, and one of a site among several is drawn only where that site has people.
     """
     table, curves = table.reset_index(drop=True), []
     sites, motion = table["site"].to_numpy(str), _motion(table, adjust_motion)
@@ -83,22 +94,40 @@ def trajectories(
     motion = np.nan_to_num(motion)
     pooled_bands: dict[tuple[str, str], tuple[np.ndarray, np.ndarray]] = {}
     for task, site, column, level, rows in _subsets(table, pd.DataFrame() if splits is None else splits):
+        grid, spans, rows = _where_people_are(table, rows, bridged=site == ALL_SITES)
         scans = table.iloc[rows]
-        grid = age_grid(scans["age"].to_numpy(), POINTS)
-        for method, values in means.items():
-            fit, margin = fit_curves(scans, values[rows], grid, motion[rows])
+        for method, values in means.items() if len(rows) else ():
+            found, margins = fit_curves(scans, values[rows], grid, motion[rows])
             # The site corrections are estimates too, so a band is at least that of a model that keeps site.
             if method != "raw" and len(set(sites[rows])) > 1:
-                band = fit_curves(scans, values[rows], grid, _with_site(motion[rows], sites[rows], reference_site))[1]
-                pooled_bands.setdefault((method, task), (grid, band))
-                margin = np.maximum(margin, band)
+                bands = fit_curves(scans, values[rows], grid, _with_site(motion[rows], sites[rows], reference_site))[1]
+                pooled_bands.setdefault((method, task), (grid, bands[0]))
+                margins = np.maximum(margins, bands)
             elif site not in (ALL_SITES, reference_site) and (method, task) in pooled_bands:
                 # A corrected site's level rests on the other sites' scans too.
                 ages, band = pooled_bands[method, task]
-                margin = np.maximum(margin, np.column_stack([np.interp(grid, ages, own) for own in band.T]))
-            if np.isfinite(fit).any():
-                curves.append(Curves(method, task, site, grid, fit, margin, column, level))
+                margins[0] = np.maximum(margins[0], np.column_stack([np.interp(grid, ages, own) for own in band.T]))
+            found[:, ~within(grid, spans)] = np.nan
+            if np.isfinite(found).any():
+                curves.append(
+                    Curves(method, task, site, grid, found[0], found[1], margins[0], margins[1], column, level)
+                )
     return curves
+
+
+def _where_people_are(
+    table: pd.DataFrame, rows: np.ndarray, *, bridged: bool
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The ages of a curve, the spans of them to draw, and the rows to fit. A `bridged` curve crosses empty ages."""
+    ages, clusters = table["age"].to_numpy()[rows], table["cluster"].to_numpy()[rows]
+    spans = populated_spans(ages, clusters)
+    if not len(spans):
+        return np.empty(0), spans, rows[:0]
+    if bridged:
+        spans, rows = spans[[0, -1], [0, 1]][None], rows[near_others(ages, clusters)]
+    else:
+        rows = rows[within(ages, spans)]
+    return np.union1d(age_grid(spans.ravel(), POINTS)[1:-1], spans), spans, rows
 
 
 def _motion(table: pd.DataFrame, adjust_motion: bool) -> np.ndarray:
@@ -122,26 +151,19 @@ def _with_site(nuisance: np.ndarray, sites: np.ndarray, reference_site: str | No
     return np.column_stack([nuisance, indicators(sites)[:, others]])
 
 
-def centiles(table: pd.DataFrame, values: np.ndarray, *, adjust_motion: bool = False) -> np.ndarray:
-    """Each scan's centile (0-100) for its age among this study's scans of its task, as (scans, pairs).
+def fastest_growth(curves: Curves) -> dict[str, np.ndarray]:
+    """The age in years at which each pair grows fastest, and that rate; NaN where the data show no such age.
 
-    It is the rank of the distance from the pooled curve, over a spread that may change with age.
-    NaN where the value is missing or the task has too few subjects.
+    They show one if the rate there is clearly above zero, and clearly above those at the youngest and the oldest age:
+    their bands do not meet. `age_lower` and `age_upper` bound the ages whose band does meet that of the peak.
     """
-    motion, result = _motion(table, adjust_motion), np.full(values.shape, np.nan)
-    for task in table["task"].unique():
-        rows = np.flatnonzero((table["task"] == task).to_numpy() & np.isfinite(motion).all(1))
-        scans, own = table.iloc[rows], values[rows].astype(float)
-        count, ones = scans["cluster"].nunique(), np.ones(len(rows))
-        if count >= MIN_CENTILE_SUBJECTS:
-            centre = LinearModel.of(
-                ones, Design.of(scans[["age"]], count).columns(scans), motion[rows], clusters=scans["cluster"]
-            )
-            size = np.abs(distance := centre.residuals(own))
-            # A spread takes about eight times the participants that a mean does.
-            trend = LinearModel.of(ones, Design.of(scans[["age"]], count // 8).columns(scans))
-            spread = np.maximum(size - trend.residuals(size), mean_of_present(size) / 3 + np.finfo(float).tiny)
-            scores = pd.DataFrame(distance / spread)
-            enough = (centre.members @ np.isfinite(own) > 0).sum(0) >= MIN_CENTILE_SUBJECTS
-            result[rows] = np.where(enough, 100 * (scores.rank() - 0.5) / scores.count(), np.nan)
-    return result
+    lower, upper = curves.rate - curves.rate_margin, curves.rate + curves.rate_margin
+    found = {name: np.full(lower.shape[1], np.nan) for name in ("age", "age_lower", "age_upper", "rate")}
+    for pair in np.flatnonzero(np.isfinite(lower).any(0)):
+        drawn = np.flatnonzero(np.isfinite(lower[:, pair]))
+        peak = drawn[curves.rate[drawn, pair].argmax()]
+        if lower[peak, pair] > max(0, *upper[drawn[[0, -1]], pair]):
+            rivals = curves.ages[upper[:, pair] >= lower[peak, pair]]
+            for name, value in zip(found, (curves.ages[peak], *rivals[[0, -1]], curves.rate[peak, pair]), strict=True):
+                found[name][pair] = value
+    return found

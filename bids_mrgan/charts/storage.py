@@ -15,12 +15,12 @@ import safetensors.numpy
 from ..errors import DataError, MissingInputError
 from ..files.atomic import atomic
 from ..wording import listed
+from . import CHART_FILE
 from .chart import GrowthChart, Placement
 from .fitting import Posterior
 from .terms import Terms
 
 FORMAT_VERSION = 1
-CHART_FILE = "chart.safetensors"
 _ARRAYS = ("origin", "unit", "noise")
 _VALUES = ("sites", "participants", "correlation", "independent")
 

@@ -140,7 +140,7 @@ def apply_stored_model(
     for name in wanted.traits:
         drop_unknown(found, found.traits[name], name, notes)
     table, traits, skipped = found.table[found.used], found.traits[found.used], found.table[~found.used]
-    refuse_unknown_sites(model, table["site"])
+    refuse_unknown_sites(model.sites_, table["site"])
     check_scans(model, table, traits, parcels, notes)
     for name in skipped["name"]:
         store.set_aside(table_result(matrix_path(store.root, name, parcels.label, model.method)))

@@ -2,13 +2,14 @@
 
 import hashlib
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from ..atlas.parcels import Parcels
+from ..charts.storage import Charts
 from ..demographics.cells import SEXES
 from ..demographics.notes import Notes
 from ..demographics.traits import SEX
@@ -65,7 +66,7 @@ def coding_of(model: Harmonizer) -> Coding:
     return stored_coding(model.provenance, model.design_.scales, model.design_.levels)
 
 
-def fitted_on(model: Harmonizer) -> tuple[str, str] | None:
+def fitted_on(model: Harmonizer | Charts) -> tuple[str, str] | None:
     """The column and value that --fit-on named, if it did."""
     condition = model.provenance.get("fit_on")
     return (condition[0], condition[1]) if condition else None
@@ -83,9 +84,8 @@ def distinct(settings: Iterable[dict[str, Any]]) -> list[dict[str, Any]]:
     return [json.loads(text) for text in sorted({json.dumps(entry, sort_keys=True) for entry in settings})]
 
 
-def record_scans(model: Harmonizer, table: pd.DataFrame, parcels: Parcels) -> None:
-    """Add the scans that the model has just learnt from to its provenance."""
-    stored = model.provenance
+def record_scans(stored: dict[str, Any], table: pd.DataFrame, parcels: Parcels) -> None:
+    """Add the scans that a model or chart has just learnt from to its provenance."""
     by_site = {str(site): distinct(settings) for site, settings in table.groupby("site")["processing"]}
     stored |= {
         "atlas": parcels.label,
@@ -100,15 +100,9 @@ def check_scans(model: Harmonizer, table: pd.DataFrame, traits: pd.DataFrame, pa
     model.require(atlas=parcels.label, parcel_names=list(parcels.names))
     if model.parcels_ != len(parcels):
         raise DataError(f"The scans have {len(parcels)} parcels and the model has {model.parcels_}. Use its atlas.")
-    by_site = model.provenance.get("denoising_by_site", {})
-    if not by_site:
+    if not model.provenance.get("denoising_by_site"):
         notes.warn("The model does not record its atlas and denoising, so it could not be checked that they match.")
-    for scan, site, settings in zip(table["scan"], table["site"], table["processing"], strict=True):
-        if site in by_site and (differences := _unlike(settings, by_site[site])):
-            raise DataError(
-                f"{scan} was not processed as the model's scans from {site} were: {'; '.join(differences)}. "
-                "Run the participant level with the model's denoising settings, or fit a new model."
-            )
+    check_processing(model.provenance, table)
     _check_ages(model, table, notes)
     if model.reads_covariates:
         _refuse_sex_codes(model, traits)
@@ -116,6 +110,16 @@ def check_scans(model: Harmonizer, table: pd.DataFrame, traits: pd.DataFrame, pa
         for name, baseline in coding.baselines.items():
             if new := coding.new_values(name, traits):
                 notes.warn(f"The model has not seen {name} = {some(new)}, and treats those scans as {baseline}.")
+
+
+def check_processing(provenance: dict[str, Any], table: pd.DataFrame) -> None:
+    by_site = provenance.get("denoising_by_site", {})
+    for scan, site, settings in zip(table["scan"], table["site"], table["processing"], strict=True):
+        if site in by_site and (differences := _unlike(settings, by_site[site])):
+            raise DataError(
+                f"{scan} was not processed as the model's scans from {site} were: {'; '.join(differences)}. "
+                "Run the participant level with the model's denoising settings, or fit a new model."
+            )
 
 
 def check_new_sites(model: Harmonizer, table: pd.DataFrame, traits: pd.DataFrame) -> None:
@@ -165,10 +169,10 @@ def unknown_sites(model: Harmonizer, sites: Iterable[str]) -> list[str]:
     return sorted(set(sites) - set(model.sites_))
 
 
-def refuse_unknown_sites(model: Harmonizer, sites: Iterable[str]) -> None:
-    if unknown := unknown_sites(model, sites):
+def refuse_unknown_sites(known: Sequence[str], sites: Iterable[str]) -> None:
+    if unknown := sorted(set(sites) - set(known)):
         raise DataError(
-            f"The model does not know the site {some(unknown)}; it knows {some(model.sites_, 40)}. Correct the name "
+            f"The model does not know the site {some(unknown)}; it knows {some(known, 40)}. Correct the name "
             "(--site-column, or --dataset-name for a dataset with one site), or extend the model at the group level "
             "with --add-sites."
         )

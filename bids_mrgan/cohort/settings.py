@@ -32,7 +32,10 @@ class Training:
 
 @dataclass(frozen=True)
 class GroupSettings:
-    """`methods` are those whose matrices are written. With `model`, that stored model is the only one."""
+    """`methods` are those whose matrices are written. With `model`, that stored model is the only one.
+
+    `chart` is the folder of stored growth charts: that of `model`, or one that holds a chart of raw matrices alone.
+    """
 
     demographics: Demographics = field(default_factory=Demographics)
     selection: Selection = field(default_factory=Selection)
@@ -41,6 +44,7 @@ class GroupSettings:
     methods: tuple[str, ...] = (DEFAULT_METHOD,)
     fit_on: tuple[str, str] | None = None
     model: Path | None = None
+    chart: Path | None = None
     add_sites: bool = False
     device: str = "auto"
     split_by: tuple[str, ...] | None = None

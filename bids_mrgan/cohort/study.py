@@ -2,12 +2,15 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from ..atlas.parcels import Parcels
+from ..charts.chart import AVERAGE_SITE
+from ..charts.storage import Charts
 from ..demographics.cells import name_key, one_spelling
 from ..demographics.notes import Notes
 from ..demographics.traits import SEX, trait_name
@@ -19,6 +22,7 @@ from ..harmonize.training import LARGE, TrainingData, choose_reference, outlying
 from ..stats.design import Design, check_design, site_sizes
 from ..stats.edges import edge_table
 from ..wording import listed, some
+from . import charts as charting
 from .apply import wanted_by
 from .covariates import Coding, add_where_separable, is_numeric, named_coding, refuse_unlike_spellings
 from .datasets import Dataset, find_scans, main_dataset, read_pool
@@ -64,6 +68,8 @@ class Study:
         Those that a stored model lacks.
     stale : list of str
         The scans whose matrices are missing, or older than their inputs. They count as failed.
+    charts : Charts or None
+        Those that --model names.
     """
 
     settings: GroupSettings
@@ -82,6 +88,27 @@ class Study:
     new_sites: list[str]
     stale: list[str]
     notes: Notes
+    charts: Charts | None = None
+
+    @property
+    def charted_method(self) -> str:
+        """The method whose charts are judged, and drawn in the reports."""
+        return next(iter(self.methods), "raw")
+
+    @property
+    def chart_covariates(self) -> list[str]:
+        if self.charts:
+            return self.charts.covariates
+        demographics = self.settings.demographics
+        return charting.new_covariates(demographics, self.traits, adjust_motion=self.settings.adjust_motion)
+
+    @cached_property
+    def chart_scans(self) -> pd.DataFrame:
+        """What the charts read of each scan."""
+        if self.charts:
+            state = self.settings.demographics.state_column
+            return charting.stored_chart_table(self.table, self.traits, self.charts, state)
+        return charting.chart_table(self.table, self.traits, self.chart_covariates)
 
     @property
     def uses_gestation(self) -> bool:
@@ -105,25 +132,29 @@ def assemble(
         Gives a checksum for each of some files.
     """
     notes, model = Notes(), load_model(settings.model) if settings.model else None
-    if model and settings.add_sites and not settings.fit_on and (condition := fitted_on(model)):
+    charts = charting.open_charts(settings.chart) if settings.chart else None
+    stored, known = model or charts, model.sites_ if model else charts.sites if charts else []
+    if stored and settings.add_sites and not settings.fit_on and (condition := fitted_on(stored)):
         # Against a model of controls, a new site's patients would pass for its site effect.
         settings = replace(settings, fit_on=condition)
         notes.inform("The model was fitted on scans with {} = {}, and new sites are too.".format(*condition))
     main = main_dataset(bids_dir, out_dir, settings.demographics)
     datasets = [main, *(read_pool(settings.pool, main) if settings.pool else ())]
     found = find_scans(datasets, notes)
-    scans = read_scan_table(found.records, _wanted(settings, model), notes)
-    _choose_scans(scans, settings, model, notes)
+    scans = read_scan_table(found.records, _wanted(settings, model, charts, known), notes)
+    _choose_scans(scans, settings, model, known, notes)
     files = scans.table["matrix"][scans.used]
     scans.table["digest"] = pd.Series(digests(files.tolist()), files.index, dtype=object)
     drop_copies(scans, notes)
-    _choose_fitted(scans, settings, model, notes)
+    _choose_fitted(scans, settings, known, notes)
     table, traits = (frame[scans.used].reset_index(drop=True) for frame in (scans.table, scans.traits))
     methods = _methods(table, settings, model, notes)
     training = _with_reference(table, settings, model, found.parcels, notes)
     if model:
         check_scans(model, table, traits, found.parcels, notes)
         check_new_sites(model, table[table["fit"]], traits[table["fit"]])
+    elif charts:
+        charting.check_unharmonized(charts, table, found.parcels)
     coding, comparable = _protect(table, traits, scans.coded, replace(settings, training=training), notes)
     covariates = coding.covariates(table["age"], traits)
     table["fold"] = (
@@ -146,10 +177,24 @@ def assemble(
         new_sites=unknown_sites(model, table["site"]) if model else [],
         stale=found.stale,
         notes=notes,
+        charts=charts and charting.for_atlas(charts, found.parcels),
     )
+    if study.charts:
+        _note_unplaced(study, study.charts)
     if methods and not model:
         _check_unprotected(study)
     return study
+
+
+def _note_unplaced(study: Study, charts: Charts) -> None:
+    scans = study.chart_scans
+    # A site that is about to be added stands where the average site does.
+    joining = ~scans["site"].isin(charts.sites) & study.settings.add_sites
+    reasons = charts.reasons(scans.assign(site=scans["site"].mask(joining, AVERAGE_SITE)))
+    charting.note_unplaced(study.table["scan"].tolist(), reasons, study.notes)
+    charting.note_unknown_traits(scans[np.array(reasons, object) == ""], charts, study.notes)
+    if study.settings.adjust_motion and charts.tasks and charting.MOTION not in charts.covariates:
+        study.notes.warn("The stored chart was fitted without --adjust-motion, so the centiles are not adjusted.")
 
 
 def _named(settings: GroupSettings) -> list[str]:
@@ -163,7 +208,7 @@ def _unnamed(settings: GroupSettings, traits: pd.DataFrame) -> list[str]:
     return [name for name in names if name and name in traits and name not in _named(settings)]
 
 
-def _wanted(settings: GroupSettings, model: Harmonizer | None) -> Wanted:
+def _wanted(settings: GroupSettings, model: Harmonizer | None, charts: Charts | None, known: list[str]) -> Wanted:
     stored = wanted_by(model, learning=settings.add_sites) if model else Wanted()
     names = [
         *_named(settings),
@@ -172,14 +217,17 @@ def _wanted(settings: GroupSettings, model: Harmonizer | None) -> Wanted:
         settings.fit_on and settings.fit_on[0],
         *(settings.split_by or ()),
     ]
-    optional, fits = (SEX, "task", *stored.optional), bool(settings.methods) and not model
-    return Wanted(tuple(name for name in names if name), optional, sites=stored.sites, others=fits)
+    optional = (SEX, "task", *stored.optional, *(charting.traits_of(charts) if charts else ()))
+    fits = bool(settings.methods) and not model
+    return Wanted(tuple(name for name in names if name), optional, sites=tuple(known), others=fits)
 
 
-def _choose_scans(scans: ScanTable, settings: GroupSettings, model: Harmonizer | None, notes: Notes) -> None:
+def _choose_scans(
+    scans: ScanTable, settings: GroupSettings, model: Harmonizer | None, known: list[str], notes: Notes
+) -> None:
     select(scans, settings.selection, notes)
     # A stored model has its own, stricter check for the sites that it knows.
-    drop_odd_processing(scans, set(scans.table["site"].dropna()) - set(model.sites_ if model else ()), notes)
+    drop_odd_processing(scans, set(scans.table["site"].dropna()) - set(known), notes)
     if settings.adjust_motion:
         require_motion(scans, "--adjust-motion")
     for name in (*_named(settings), *(wanted_by(model, learning=settings.add_sites).traits if model else ())):
@@ -190,13 +238,13 @@ def _choose_scans(scans: ScanTable, settings: GroupSettings, model: Harmonizer |
         raise DataError(f"No scan is left in the study. The reasons: {reasons}. {remedy}")
 
 
-def _choose_fitted(scans: ScanTable, settings: GroupSettings, model: Harmonizer | None, notes: Notes) -> None:
+def _choose_fitted(scans: ScanTable, settings: GroupSettings, known: list[str], notes: Notes) -> None:
     scans.table["fit"] = scans.used & meets_condition(scans, settings.fit_on)
     sites = set(scans.table["site"][scans.used])
-    if model and not settings.add_sites:
-        refuse_unknown_sites(model, sites)
-    elif model or (settings.methods and len(sites) > 1):
-        set_small_sites_aside(scans, unknown_sites(model, sites) if model else sorted(sites), settings, notes)
+    if known and not settings.add_sites:
+        refuse_unknown_sites(known, sites)
+    elif known or (settings.methods and len(sites) > 1):
+        set_small_sites_aside(scans, sorted(sites - set(known)), settings, notes)
 
 
 def _methods(table: pd.DataFrame, settings: GroupSettings, model: Harmonizer | None, notes: Notes) -> tuple[str, ...]:

@@ -50,7 +50,7 @@ def populated_spans(ages: ArrayLike, clusters: ArrayLike) -> np.ndarray:
     years, who = np.asarray(ages, float), np.asarray(clusters)
     distinct = np.unique(years)
     gaps = np.diff(log_age(distinct))
-    by_chance = 1 - _GAP_CHANCE ** (1 / max(len(years) - 2, 1))  # for evenly likely ages
+    by_chance = 1 - _GAP_CHANCE ** (1 / max(len(set(who)) - 2, 1))  # for evenly likely ages
     runs = np.split(distinct, 1 + np.flatnonzero(gaps > max(_WIDE_GAP, by_chance) * gaps.sum())) if len(years) else []
     spans = [run[[0, -1]] for run in runs if len(set(who[np.isin(years, run)])) > _MOST_STRAYS]
     return np.reshape(spans, (-1, 2))

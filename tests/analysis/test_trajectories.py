@@ -1,11 +1,10 @@
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import stats
 
 from bids_mrgan import ComBat
 from bids_mrgan.analysis import trajectories as module
-from bids_mrgan.analysis.trajectories import centiles, trajectories
+from bids_mrgan.analysis.trajectories import fastest_growth, trajectories
 
 
 def true_curve(years):
@@ -120,16 +119,42 @@ def test_adjusting_for_motion_removes_a_trend_that_motion_made():
     assert adjusted.fit == pytest.approx(table.mean_fd.median(), abs=0.01)
 
 
-def test_centiles_match_the_planted_ones_at_every_age():
+def test_rates_match_the_derivative_and_their_bands_cover_it():
     rng = np.random.default_rng(6)
-    table = pd.DataFrame({"cluster": range(1500), "age": rng.uniform(0, 2.2, 1500) ** 2, "task": "rest"})
-    scores = rng.normal(size=(1500, 2))
-    values = true_curve(table[["age"]].to_numpy()) + scores * (0.03 + 0.02 * table[["age"]].to_numpy())
-    values[0, 1] = np.nan
-    found = centiles(table, values)
-    assert np.isnan(found).sum() == 1 and np.isnan(found[0, 1])
-    assert np.nanmean(np.abs(found - 100 * stats.norm.cdf(scores))) < 2.5
-    assert np.isnan(centiles(table[:10], values[:10])).all()
+    table = visits(rng, 300)
+    curves = pooled(trajectories(table, {"raw": noisy(rng, table, 400)}, reference_site=None))
+    truth = 0.5 * np.exp(-curves.ages / 0.6)[:, None]
+    assert curves.rate[2:].mean(1) == pytest.approx(truth[2:, 0], abs=0.03)
+    assert 0.92 < (np.abs(curves.rate - truth) <= curves.rate_margin).mean() < 0.975
+
+
+def test_an_age_of_fastest_growth_is_named_only_where_there_is_one():
+    rng = np.random.default_rng(10)
+    table = visits(rng, 500)
+    age = table[["age"]].to_numpy()
+    shapes = np.hstack([0.4 / (1 + np.exp(-(age - 1.2) / 0.3)), true_curve(age), 0.05 * age, 0 * age]).repeat(50, 1)
+    values = shapes + noisy(rng, table, 200) - true_curve(age)
+    found = fastest_growth(pooled(trajectories(table, {"raw": values}, reference_site=None)))
+    peaks = pd.DataFrame(found)[:50].dropna()
+    assert len(peaks) > 40 and peaks.age.between(0.9, 1.5).all() and peaks.rate.mean() == pytest.approx(1 / 3, 0.15)
+    assert ((peaks.age_lower <= 1.2) & (peaks.age_upper >= 1.2)).mean() > 0.9
+    assert np.isfinite(found["age"][50:]).mean() < 0.03
+
+
+def test_a_stray_child_neither_bends_a_sites_curve_nor_stretches_it():
+    rng = np.random.default_rng(11)
+    ages = np.r_[rng.uniform(0, 5, 60), rng.uniform(0, 0.8, 30), 4.5, rng.uniform(0, 0.3, 20), rng.uniform(3, 4, 20)]
+    table = pd.DataFrame({"age": ages, "site": np.repeat(list("ABC"), [60, 31, 40]), "task": "rest"})
+    table["subject"] = table["cluster"] = table.index
+    values = noisy(rng, table, 2)
+    values[90] += 0.5
+    found, without = (
+        {own.site: own for own in trajectories(table[rows], {"raw": values[rows]}, reference_site=None)}
+        for rows in (table.index >= 0, table.index != 90)
+    )
+    assert found["B"].ages.max() < 0.8 and np.array_equal(found["B"].fit, without["B"].fit)
+    drawn = found["C"].ages[np.isfinite(found["C"].fit[:, 0])]
+    assert (drawn.min(), drawn.max()) == (ages[91:].min(), ages[91:].max()) and not ((drawn > 0.3) & (drawn < 3)).any()
 
 
 def test_twins_get_bands_that_cover_only_when_families_are_clusters():
@@ -151,7 +176,6 @@ def test_curves_run_from_22_weeks_of_gestation():
     values = ((weeks[:, None] - 22) / 40) ** 2 + rng.normal(0, 0.02, (200, 1))
     curves = pooled(trajectories(table, {"raw": values}, reference_site=None))
     assert curves.fit[:, 0] == pytest.approx(((curves.ages * 365.25 / 7 + 18) / 40) ** 2, abs=0.015)
-    assert np.isfinite(centiles(table, values)).all()
 
 
 def test_the_work_grows_only_in_step_with_the_sites(monkeypatch):
@@ -161,4 +185,5 @@ def test_the_work_grows_only_in_step_with_the_sites(monkeypatch):
     )
     table = visits(rng := np.random.default_rng(9), 240, sites=tuple(map(str, range(40))))
     trajectories(table, {"combat": noisy(rng, table, 2)}, reference_site="0")
-    assert sum(fitted) == 3 * len(table)  # pooled without and with site, and each site alone
+    # Pooled without and with site, and each site alone but for its strays.
+    assert 2.99 * len(table) < sum(fitted) <= 3 * len(table)

@@ -13,8 +13,10 @@ from pathlib import Path
 import numpy as np
 
 from bids_mrgan.analysis.metrics import can_measure
+from bids_mrgan.analysis.placing import centile_result
 from bids_mrgan.analysis.tables import TABLES
 from bids_mrgan.cohort.apply import HarmonizedScans
+from bids_mrgan.cohort.chart_files import CENTILES_ENDING, centiles_path, chart_path, drawings_path, raw_chart_dir
 from bids_mrgan.cohort.folds import FOLDS, NEVER
 from bids_mrgan.cohort.matrices import EdgeFile
 from bids_mrgan.cohort.models import harmonizer_settings, model_id
@@ -24,7 +26,7 @@ from bids_mrgan.cohort.training import ModelFit, cached_model, open_model, scans
 from bids_mrgan.derivatives.dataset import link_datasets
 from bids_mrgan.derivatives.names import matrix_path, model_dir
 from bids_mrgan.derivatives.results import cache_of, follow_study, group_result, matrix_checksums, table_result
-from bids_mrgan.derivatives.stamps import result_key
+from bids_mrgan.derivatives.stamps import checksum, result_key
 from bids_mrgan.derivatives.store import Result, Store
 from bids_mrgan.harmonize.methods import METHODS, harmonizer_class
 from bids_mrgan.reports.subject.page import Cached, withdraw_reports
@@ -49,6 +51,8 @@ class GroupPlan:
         Stands for all that is known of the scans used.
     given_id : str or None
         Of the model that --model names.
+    given_chart : str
+        The checksum of its chart; empty if it has none.
     has_report : bool
     stale_reports : list of str
         What `prepare` found: whether the group report is current, and which subjects' reports are not.
@@ -60,6 +64,7 @@ class GroupPlan:
     folds: Sequence[np.ndarray]
     key: str
     given_id: str | None
+    given_chart: str
     has_report: bool = False
     stale_reports: Sequence[str] = ()
 
@@ -94,14 +99,34 @@ class GroupPlan:
             )
         return self.cache, cached_model(self.cache, method, key)
 
+    @property
+    def charted(self) -> tuple[str, ...]:
+        """The methods that have charts. Under --model no other has any: its scans are no norm for each other."""
+        study = self.study
+        return (study.charted_method,) * bool(self.given_chart) if study.charts else ("raw", *study.compared)
+
+    def chart(self, method: str) -> tuple[Store, Result]:
+        """A method's charts, and their store. Among the outputs are a model's or, if there is no model, raw's."""
+        study, rows = self.study, np.flatnonzero(self.study.table["fit"])
+        scans = [self.provenance_key(rows), study.chart_scans.iloc[rows].to_json(), study.parcels.networks]
+        learns = not study.charts or study.settings.add_sites
+        model = None if method == "raw" else self.model(method)[1]
+        key = result_key(method, model and model.key, self.given_chart, scans * learns)
+        if method not in (study.methods or ["raw"]):
+            return self.cache, Result(chart_path(self.cache.root / "charts" / method), key)
+        folder = model.path if model else raw_chart_dir(self.store.root)
+        return self.store, Result(chart_path(folder), key, study=model.key if model else "")
+
     def report(self) -> Result:
         """The report and its tables. Their key depends on the models, so it is final only once those are in place."""
         study, found = self.study, self.study.scans
         results = [self.model(method)[1] for method in study.methods]
         models = [self.store.is_current(result) and model_id(result.path) for result in results]
         scans = found.table.drop(columns=["root", "target", "matrix"]).to_json(), found.traits.to_json()
-        key = result_key(self.key, models, scans, repr(replace(study.settings, device="auto")), vars(study.notes))
-        return group_result(self.store.root, key, TABLES)
+        settings = repr(replace(study.settings, device="auto"))
+        key = result_key(self.key, models, self.given_chart, scans, settings, vars(study.notes))
+        result = group_result(self.store.root, key, TABLES)
+        return replace(result, parts=[*result.parts, drawings_path(self.store.root)])
 
     def harmonized(self, model: Path) -> HarmonizedScans:
         """The study's scans under the model in that folder."""
@@ -143,7 +168,8 @@ def plan_group(args: argparse.Namespace) -> GroupPlan:
     table = study.table.drop(columns=["root", "target", "matrix"])
     key = result_key(study_key(study), table.to_json(), study.traits.to_json(), repr(study.parcels))
     given = model_id(settings.model) if settings.model else None
-    return GroupPlan(study, Store(args.out_dir), cache_of(args.out_dir, args.work_dir), folds, key, given)
+    chart = checksum(chart_path(settings.chart)) if settings.chart and study.charts and study.charts.method else ""
+    return GroupPlan(study, Store(args.out_dir), cache_of(args.out_dir, args.work_dir), folds, key, given, chart)
 
 
 def prepare(plan: GroupPlan) -> GroupPlan:
@@ -155,10 +181,13 @@ def prepare(plan: GroupPlan) -> GroupPlan:
         study.methods or any(store.paths(name) or (store.root / name).exists() for name in ("models", "private"))
     )
     models = _settle_models(plan)
-    has_report = store.get(plan.report())
+    has_charts = _settle_charts(plan, models)
+    has_report = store.get(plan.report()) and has_charts
     follow_study(store, study_key(study))
     if has_models:
         _settle_matrices(plan, models, complete=has_report)
+    if has_models or study.charts:
+        _settle_centiles(plan)
     scans = study.scans.table
     stale = withdraw_reports(store, scans["participant_id"][scans["root"] == store.root].unique())
     store.log_moves()
@@ -206,6 +235,12 @@ def _settle_models(plan: GroupPlan) -> dict[str, Path]:
     scans = plan.provenance_key(np.flatnonzero(study.table["fit"]))
     for method in METHODS:
         folder = plan.model(method)[1].path if method in study.methods else model_dir(store.root, method)
+        receipt = store.receipt(folder)
+        stays = (
+            store.is_current(plan.model(method)[1]) if method in study.methods else receipt and receipt.study == scans
+        )
+        if not stays:  # with a receipt of its own, so that it can come back
+            store.set_aside(Result(chart_path(folder)))
         if method not in study.methods:
             # Not asked for this time, but still right if it was fitted on these very scans.
             store.follow(Result(folder, study=scans))
@@ -216,6 +251,34 @@ def _settle_models(plan: GroupPlan) -> dict[str, Path]:
         if folder.exists():
             found[method] = folder
     return found
+
+
+def _settle_charts(plan: GroupPlan, models: dict[str, Path]) -> bool:
+    """Leave only the charts of `models` or of the raw study in the output. Returns whether none is left to make."""
+    store, wanted = plan.store, [result for own, result in map(plan.chart, plan.charted) if own is plan.store]
+    for folder in (raw_chart_dir(store.root), *models.values()):
+        if (path := chart_path(folder)) not in [result.path for result in wanted]:
+            # A model that was not asked for this time keeps the chart that it had.
+            receipt = None if plan.study.charts and folder.name in plan.study.methods else store.receipt(folder)
+            store.follow(Result(path, study=receipt.key if receipt else ""))
+    has_model = {raw_chart_dir(store.root), *models.values()}
+    for result in wanted:
+        if result.path.parent not in has_model:
+            store.set_aside(result)
+    return all([result.path.parent in has_model and store.get(result) for result in wanted])  # noqa: C419 (get each)
+
+
+def _settle_centiles(plan: GroupPlan) -> None:
+    """Of the participant level's tables of centiles, leave those that this study would give too."""
+    study, store = plan.study, plan.store
+    found = {path for root in store.root.glob("sub-*/") for path in _files_under(root, (CENTILES_ENDING,))}
+    for row, name in enumerate(study.table["name"] if study.charts and found else ()):
+        if centiles_path(store.root, name) in found and study.table["root"][row] == store.root:
+            matrix = matrix_path(store.root, name, study.parcels.label, next(iter(study.methods), None))
+            result = centile_result(store.root, name, plan.given_chart, matrix, study.chart_scans.iloc[row])
+            found -= {result.path} if store.is_current(result) else set()
+    for path in found:
+        store.set_aside(table_result(path))
 
 
 def _settle_matrices(plan: GroupPlan, models: dict[str, Path], *, complete: bool) -> None:
@@ -234,13 +297,16 @@ def _settle_matrices(plan: GroupPlan, models: dict[str, Path], *, complete: bool
 def _harmonized_files(out_dir: Path) -> set[Path]:
     """Every harmonized matrix that is on disk, or has left its sidecar there."""
     endings = tuple(f"_stat-fisherz_desc-{method}_relmat.{kind}" for method in METHODS for kind in ("tsv", "json"))
-    folders = (one for root in (*out_dir.glob("sub-*/"), out_dir / "pooled") for one in os.walk(root))
-    found = (Path(folder, name) for folder, _, names in folders for name in names if name.endswith(endings))
-    return {path.with_suffix(".tsv") for path in found}
+    roots = (*out_dir.glob("sub-*/"), out_dir / "pooled")
+    return {path.with_suffix(".tsv") for root in roots for path in _files_under(root, endings)}
+
+
+def _files_under(root: Path, endings: tuple[str, ...]) -> list[Path]:
+    return [Path(folder, name) for folder, _, names in os.walk(root) for name in names if name.endswith(endings)]
 
 
 def _copy_model(source: Path, target: Path) -> None:
     """Byte for byte, so that it keeps its id."""
     target.mkdir(parents=True, exist_ok=True)
-    for file in (*source.glob("*.safetensors"), source / "model.json"):
+    for file in (*source.glob("arrays-*.safetensors"), source / "model.json"):
         shutil.copyfile(file, target / file.name)

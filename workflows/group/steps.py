@@ -10,12 +10,14 @@ from typing import Any, TypeVar
 import numpy as np
 import safetensors.numpy
 
+from bids_mrgan.analysis.centiles import HeldOut
 from bids_mrgan.analysis.metrics import Metrics, measure_method
-from bids_mrgan.analysis.networks import Summary, summarize
+from bids_mrgan.analysis.networks import Summary, networks_of, summarize
 from bids_mrgan.analysis.quality import Quality, assess
-from bids_mrgan.analysis.results import Results, networks_of
+from bids_mrgan.analysis.results import Results
 from bids_mrgan.analysis.tables import write_tables
 from bids_mrgan.analysis.warnings import find_warnings
+from bids_mrgan.charts.storage import load_charts
 from bids_mrgan.cohort.matrices import Chunks, EdgeFile, MatrixFiles, cached_edges, chunks, raw_key
 from bids_mrgan.cohort.models import coding_of, model_id, record_scans
 from bids_mrgan.cohort.output import write_study
@@ -70,10 +72,10 @@ def learn(plan: GroupPlan, method: str, fold: int | None, raw: Path, whole: Harm
     """
     study, fit = plan.study, plan.fit(method, fold)
     if plan.is_given(method):
-        return _with_new_sites(plan, fit.rows, EdgeFile(raw))
+        return with_new_sites(plan, fit.rows, EdgeFile(raw))
     purpose = "" if fold is None else f", without fold {fold + 1} of {len(plan.folds)}, to measure it"
     model = fit.run(EdgeFile(raw), study.settings.device, purpose, whole)
-    record_scans(model, study.table.iloc[fit.rows], study.parcels)
+    record_scans(model.provenance, study.table.iloc[fit.rows], study.parcels)
     model.provenance |= {"coding": asdict(study.coding), "fit_on": study.settings.fit_on}
     return model
 
@@ -108,16 +110,16 @@ def summarize_edges(plan: GroupPlan, method: str, file: Path) -> Path:
     """The `Summary` of one method's edges."""
     sites, networks = plan.study.table["site"].to_numpy(str), networks_of(plan.study.parcels)
     scans = chunks(EdgeFile(file), "Averaging by network")
-    return _keep(plan, f"{method}-summary", file.stem, lambda: summarize(scans, sites, networks))
+    return keep(plan, f"{method}-means", file.stem, lambda: summarize(scans, sites, networks))
 
 
 def assess_quality(plan: GroupPlan, raw: Path, summary: Path) -> Path:
     """The `Quality` of the raw matrices."""
 
     def make() -> Quality:
-        return assess(np.load(raw, mmap_mode="r"), plan.study.table, _load(Summary, summary).site_means)
+        return assess(np.load(raw, mmap_mode="r"), plan.study.table, load(Summary, summary).site_means)
 
-    return _keep(plan, "quality", raw.stem, make)
+    return keep(plan, "quality", raw.stem, make)
 
 
 def score_method(plan: GroupPlan, method: str, raw: Path, models: Sequence[Path]) -> Path:
@@ -136,16 +138,22 @@ def score_method(plan: GroupPlan, method: str, raw: Path, models: Sequence[Path]
         reference = str(study.training.reference_site)
         return measure_method(lambda some: fc.edges(rows[some]), harmonized, table, covariates, networks, reference)
 
-    return _keep(plan, f"{method}-metrics", [study.training.reference_site, *map(model_id, models)], score)
+    return keep(plan, f"{method}-metrics", [study.training.reference_site, *map(model_id, models)], score)
 
 
 def write_report(
-    plan: GroupPlan, quality: Path, summaries: Sequence[Path], metrics: Sequence[Path], models: Sequence[Path]
+    plan: GroupPlan,
+    quality: Path,
+    summaries: Sequence[Path],
+    metrics: Sequence[Path],
+    models: Sequence[Path],
+    charts: Sequence[Path],
+    held_out: Path | None,
 ) -> Path:
     """Write the tables and the report, and return group/study.json.
 
     `models` has one for each method compared, and `summaries` starts with raw's. So does `metrics`, but they are shown
-    only if every method has them.
+    only if every method has them. `charts` are those of `plan.charted`, and `held_out` is their judgement.
     """
     study, out, methods = plan.study, plan.store.root, ("raw", *plan.study.compared)
 
@@ -153,12 +161,15 @@ def write_report(
         from bids_mrgan.reports.group.page import write_group_report  # matplotlib is slow to import
 
         scores = dict(zip(methods, metrics, strict=True)) if len(metrics) == len(methods) else {}
+        given = {study.charted_method: study.charts} if study.charts else {}
         results = Results(
             study,
-            {method: _load(Summary, file) for method, file in zip(methods, summaries, strict=True)},
-            _load(Quality, quality),
-            {method: _load(Metrics, file) for method, file in scores.items()},
+            {method: load(Summary, file) for method, file in zip(methods, summaries, strict=True)},
+            load(Quality, quality),
+            {method: load(Metrics, file) for method, file in scores.items()},
             {model.method: model for model in map(open_model, models)},
+            given | {method: load_charts(file.parent) for method, file in zip(plan.charted, charts, strict=True)},
+            held_out and load(HeldOut, held_out),
         )
         warnings = find_warnings(results)
         files = [*write_tables(out / "group", results), *write_group_report(out, results, warnings)]
@@ -167,7 +178,8 @@ def write_report(
     return plan.store.make(plan.report(), write)
 
 
-def _with_new_sites(plan: GroupPlan, fitted: np.ndarray, fc: EdgeFile) -> Harmonizer:
+def with_new_sites(plan: GroupPlan, fitted: np.ndarray, fc: EdgeFile, purpose: str = "") -> Harmonizer:
+    """A copy of --model that has learnt the new sites from the scans `fitted`. `purpose` ends the log's lines."""
     study, model = plan.study, open_model(plan.given.path, plan.study.settings.device)
     ages = study.table.groupby("site")["age"].agg(["min", "max"])
     waiting = list(study.new_sites)
@@ -178,14 +190,14 @@ def _with_new_sites(plan: GroupPlan, fitted: np.ndarray, fc: EdgeFile) -> Harmon
         waiting.remove(site)
         rows = fitted[study.table["site"].iloc[fitted] == site]
         table = study.table.iloc[rows]
-        LOGGER.info("Adding the site %s to a copy of the model, from %s", site, counted(len(rows), "scan"))
+        LOGGER.info("Adding the site %s to a copy of the model, from %s%s", site, counted(len(rows), "scan"), purpose)
         covariates = coding_of(model).covariates(table["age"], study.traits.iloc[rows])
         model.add_site(Subset(fc, rows), site, covariates, **about(table))
-        record_scans(model, table, study.parcels)
+        record_scans(model.provenance, table, study.parcels)
     return model
 
 
-def _keep(plan: GroupPlan, name: str, sources: object, make: Callable[[], Any]) -> Path:
+def keep(plan: GroupPlan, name: str, sources: object, make: Callable[[], Any]) -> Path:
     """Keep what `make` gives, a dataclass of arrays and JSON values, in the cache."""
     result = Result(plan.cache.root / "measures" / f"{name}.safetensors", result_key(plan.key, sources))
 
@@ -199,7 +211,7 @@ def _keep(plan: GroupPlan, name: str, sources: object, make: Callable[[], Any]) 
     return plan.cache.make(result, write)
 
 
-def _load(kind: Callable[..., T], path: Path) -> T:
+def load(kind: Callable[..., T], path: Path) -> T:
     with safetensors.safe_open(path, "numpy") as file:
         others = {name: json.loads(text) for name, text in (file.metadata() or {}).items()}
         return kind(**{name: file.get_tensor(name) for name in file.keys()}, **others)  # noqa: SIM118

@@ -16,7 +16,7 @@ from bids_mrgan.harmonize.methods import METHODS
 from ..options.parser import build_parser
 from ..participant.reports import init_subject_reports_wf
 from ..runtime.graph import LevelInputs, level_arguments, read_pickle, write_pickle
-from . import steps
+from . import charts, steps
 from .plan import GroupPlan, describe, plan_group, prepare
 
 REPORTS_A_BATCH = 200  # fewer do not repay a worker's imports
@@ -156,15 +156,38 @@ class Score(SimpleInterface):
         return runtime
 
 
-class _ReportInputs(_Plan, _Quality):
+class _ChartInputs(_Plan, _Edges):
+    summaries = traits.List(File(exists=True), mandatory=True, desc="raw's, then each compared method's")
+
+
+class _Charts(TraitedSpec):
+    charts = traits.List(File(exists=True))
+    held_out_charts = File(exists=True, desc="the z of people whom the charts were not fitted on")
+
+
+class FitCharts(SimpleInterface):
+    """Fit each method's growth charts, or calibrate those of a stored model, and judge them."""
+
+    input_spec, output_spec = _ChartInputs, _Charts
+
+    def _run_interface(self, runtime: Any) -> Any:
+        plan = read_pickle(self.inputs.plan)
+        summaries = dict(zip(("raw", *plan.study.compared), _paths(self.inputs.summaries), strict=True))
+        self._results["charts"] = [charts.make_charts(plan, method, summaries[method]) for method in plan.charted]
+        if plan.charted:
+            self._results["held_out_charts"] = charts.judge_charts(plan, Path(self.inputs.edges), summaries)
+        return runtime
+
+
+class _ReportInputs(_Plan, _Quality, _Charts):
     summaries = traits.List(File(exists=True), mandatory=True)
     metrics = traits.List(File(exists=True))
     models = traits.List(Directory(exists=True))
-    subject_reports = traits.List(traits.List(File()), desc="those just written, which it links to")
 
 
 class _ReportOutputs(TraitedSpec):
     out_dir = Directory(exists=True)
+    study = File(exists=True, desc="group/study.json")
     report = File(exists=True)
     tables = traits.List(File(exists=True))
     models = traits.List(Directory(exists=True), desc="those of the methods that were asked for")
@@ -177,14 +200,34 @@ class WriteGroupReport(SimpleInterface):
 
     def _run_interface(self, runtime: Any) -> Any:
         plan, inputs = read_pickle(self.inputs.plan), self.inputs
-        measures = map(_paths, (inputs.summaries, inputs.metrics, inputs.models))
-        folder = steps.write_report(plan, Path(inputs.quality), *measures).parent
+        measures = map(_paths, (inputs.summaries, inputs.metrics, inputs.models, inputs.charts))
+        held_out = Path(inputs.held_out_charts) if inputs.held_out_charts else None
+        study = steps.write_report(plan, Path(inputs.quality), *measures, held_out)
         self._results |= {
+            "study": study,
             "out_dir": plan.store.root,
             "report": plan.store.root / "group.html",
-            "tables": sorted(folder.glob("*.tsv")),
+            "tables": sorted(study.parent.glob("*.tsv")),
             "models": [plan.model(method)[1].path for method in plan.study.methods],
         }
+        return runtime
+
+
+class _Folder(TraitedSpec):
+    out_dir = Directory(exists=True)
+
+
+class _FinishInputs(_Folder):
+    reports = traits.List(traits.List(File()), desc="the subject reports just written")
+
+
+class Finish(SimpleInterface):
+    """Pass the output folder on, once the subject reports are in it too."""
+
+    input_spec, output_spec = _FinishInputs, _Folder
+
+    def _run_interface(self, runtime: Any) -> Any:
+        self._results["out_dir"] = self.inputs.out_dir
         return runtime
 
 
@@ -227,7 +270,8 @@ def init_group_wf(options: Sequence[object] = (), name: str = "group_wf") -> Wor
         [
             (inputnode, assemble, [(field, field) for field in fields]),
             (assemble, methods_wf, [("plan", "inputnode.plan")]),
-            (methods_wf, outputnode, [(f"report.{field}", field) for field in _OUTPUTS[:-1]]),
+            (methods_wf, outputnode, [(f"report.{field}", field) for field in _OUTPUTS[1:-1]]),
+            (methods_wf, outputnode, [("done.out_dir", "out_dir")]),
             (methods_wf, outputnode, [("harmonized.out", "harmonized")]),
         ]
     )
@@ -258,14 +302,19 @@ def init_methods_wf(methods: Sequence[str]) -> Workflow:
         summaries.append(add(Summarize(method=method), f"summarize_{method}", edges=applied[-1]))
         scores.append(add(Score(method=method), f"score_{method}", edges=raw, fold_models=fits[-1]))
     quality = add(AssessQuality(), "quality", edges=raw, summary=summaries[0])
-    report, reports_wf = add(WriteGroupReport(), "report", quality=quality), init_subject_reports_wf(REPORTS_A_BATCH)
+    charted, reports_wf = add(FitCharts(), "charts", edges=raw), init_subject_reports_wf(REPORTS_A_BATCH)
+    report = add(WriteGroupReport(), "report", quality=quality, charts=charted, held_out_charts=charted)
+    means, done = merge("summaries", "summary", summaries), Node(Finish(), "done", run_without_submitting=True)
     workflow.connect(
         [
             (inputnode, reports_wf, [("plan", "inputnode.plan")]),
             (merge("harmonized", "harmonized", applied), reports_wf, [("out", "inputnode.harmonized")]),
             (merge("edges", "edges", [raw, *applied]), reports_wf, [("out", "inputnode.edges")]),
-            (reports_wf, report, [("outputnode.reports", "subject_reports")]),
-            (merge("summaries", "summary", summaries), report, [("out", "summaries")]),
+            (report, reports_wf, [("study", "inputnode.study")]),
+            (report, done, [("out_dir", "out_dir")]),
+            (reports_wf, done, [("outputnode.reports", "reports")]),
+            (means, charted, [("out", "summaries")]),
+            (means, report, [("out", "summaries")]),
             (merge("metrics", "metrics", scores), report, [("out", "metrics")]),
             (merge("models", "model", fits), report, [("out", "models")]),
         ]

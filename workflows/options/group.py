@@ -6,6 +6,7 @@ from dataclasses import fields, replace
 from functools import partial
 from typing import Any
 
+from bids_mrgan.cohort.chart_files import holds_only_a_chart
 from bids_mrgan.cohort.settings import GroupSettings, Selection, Training
 from bids_mrgan.demographics.settings import AGE_KINDS, UNITS_PER_YEAR, Demographics
 from bids_mrgan.errors import UsageError
@@ -19,7 +20,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     _add_demographics(parser.add_argument_group("demographics"))
     _add_selection(parser.add_argument_group("who is in the study (group level)"))
     _add_harmonization(parser.add_argument_group("harmonization (group level; --model at both)"))
-    report = parser.add_argument_group("trajectories (group level)")
+    report = parser.add_argument_group("trajectories and growth charts (group level)")
     report.add_argument(
         "--split-by",
         nargs="*",
@@ -120,9 +121,14 @@ def _add_harmonization(group: argparse._ArgumentGroup) -> None:
         type=_condition,
         action=_Once,
         metavar="COLUMN=VALUE",
-        help="fit on these scans, and apply to all (default: all, or with --add-sites as the model was)",
+        help="fit and chart these scans, and apply to all (default: all, or with --add-sites as the model was)",
     )
-    group.add_argument("--model", type=absolute_path, metavar="DIR", help="apply this stored model and fit nothing")
+    group.add_argument(
+        "--model",
+        type=absolute_path,
+        metavar="DIR",
+        help="apply this stored model and its growth chart, and fit nothing",
+    )
     group.add_argument(
         "--add-sites", action="store_true", help="first extend a copy of --model to the sites that it lacks"
     )
@@ -197,7 +203,8 @@ def group_settings(args: argparse.Namespace) -> GroupSettings:
             method for method in METHODS if method in (args.method or ([] if args.model else [DEFAULT_METHOD]))
         ),
         fit_on=args.fit_on,
-        model=args.model,
+        model=None if args.model and holds_only_a_chart(args.model) else args.model,
+        chart=args.model,
         add_sites=args.add_sites,
         device=args.device,
         split_by=_columns(args.split_by),
@@ -214,6 +221,8 @@ def _check(args: argparse.Namespace) -> None:
         raise UsageError("--model trains no network, so --preset and --epochs do not apply. Leave them out.")
     if args.model and args.fit_on and not args.add_sites:
         raise UsageError("--model fits nothing without --add-sites, so --fit-on does not apply. Leave it out.")
+    if args.model and holds_only_a_chart(args.model) and set(args.method or ()) - {"none"}:
+        raise UsageError(f"The chart in {args.model} is of raw matrices, and nothing is fitted. Leave out --method.")
     if args.bids_filter_file:
         raise UsageError(
             "--bids-filter-file is for the participant level. Here, use --task-id, --session-id or --exclude."

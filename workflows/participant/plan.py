@@ -8,12 +8,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from bids_mrgan.atlas.volumes import WARP_GB
+from bids_mrgan.cohort.chart_files import centiles_path, holds_only_a_chart
 from bids_mrgan.demographics.settings import Demographics
 from bids_mrgan.denoise.settings import Denoising
 from bids_mrgan.derivatives.dataset import write_parcels
 from bids_mrgan.derivatives.names import description_of_atlas
 from bids_mrgan.derivatives.records import ScanRecord
-from bids_mrgan.derivatives.results import withdraw_group
+from bids_mrgan.derivatives.results import table_result, withdraw_group
 from bids_mrgan.derivatives.store import Store
 from bids_mrgan.errors import UsageError
 from bids_mrgan.files.atomic import write_json
@@ -99,6 +100,9 @@ def prepare(plan: ParticipantPlan) -> ParticipantPlan:
     altered |= {
         job.scan.name for job in plan.pending if not reruns.was_attempted(earlier.get(job.scan.name), job, study)
     }
+    for path in (centiles_path(store.root, scan) for scan in altered):
+        if path.exists():
+            store.set_aside(table_result(path))
     if altered and withdraw_group(store, altered):
         LOGGER.warning("The group report used scans that have changed, so it is set aside. Run the group level again.")
     elif altered and (store.root / "group.html").exists():
@@ -121,7 +125,7 @@ def check_model_options(args: argparse.Namespace) -> None:
     """Refuse now what applying --model would refuse after every scan."""
     if args.add_sites:
         raise UsageError("--add-sites learns from all of a site's scans, so it belongs to the group level.")
-    if args.model:
+    if args.model and not holds_only_a_chart(args.model):
         description_path(args.model)
 
 

@@ -32,7 +32,8 @@ def summarize_model(harmonized: int, skipped: Mapping[str, str], warnings: Seque
     """Log what a stored model did, and return the exit code."""
     log_some(logging.WARNING, warnings)
     log_some(logging.ERROR, [f"{scan} is not harmonized: {reason}" for scan, reason in skipped.items()])
-    LOGGER.info("Harmonized with the stored model: %s.", counted(harmonized, "scan"))
+    if harmonized or skipped:
+        LOGGER.info("Harmonized with the stored model: %s.", counted(harmonized, "scan"))
     return DataError.exit_code if skipped else 0
 
 

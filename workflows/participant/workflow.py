@@ -9,6 +9,7 @@ from nipype import IdentityInterface, MapNode, Node, Workflow
 from nipype.interfaces.base import Directory, File, SimpleInterface, TraitedSpec, isdefined, traits
 
 from bids_mrgan.atlas.volumes import WARP_GB
+from bids_mrgan.cohort.chart_files import holds_only_a_chart
 from bids_mrgan.derivatives.dataset import start_output
 from bids_mrgan.derivatives.names import matrix_path, record_path, report_path
 from bids_mrgan.derivatives.records import ScanRecord, read_record
@@ -87,18 +88,30 @@ class _ApplyOutputs(TraitedSpec):
     warnings = traits.List(traits.Str)
 
 
-class ApplyStoredModel(SimpleInterface):
-    """Harmonize every finished scan of the plan."""
+class _Shown(_ApplyOutputs):
+    shown = traits.List(File(exists=True), desc="the matrices and centiles, which the reports show")
 
-    input_spec, output_spec = _ApplyInputs, _ApplyOutputs
+
+class ApplyStoredModel(SimpleInterface):
+    """Harmonize every finished scan of the plan, and place it on the model's growth chart."""
+
+    input_spec, output_spec = _ApplyInputs, _Shown
 
     def _run_interface(self, runtime: Any) -> Any:
-        from bids_mrgan.cohort.apply import apply_stored_model  # pandas is slow to import
+        from bids_mrgan.analysis.placing import place_scans  # pandas is slow to import
+        from bids_mrgan.cohort.apply import Applied, apply_stored_model
 
         plan, folder = read_pickle(self.inputs.plan), Path(self.inputs.model)
         records = [*plan.records.values(), *_read(self.inputs.records)]
-        applied = apply_stored_model(folder, records, plan.study.bids_dir, plan.store, plan.demographics)
-        self._results |= {"harmonized": applied.matrices, "skipped": applied.skipped, "warnings": applied.warnings}
+        arguments = folder, records, plan.study.bids_dir, plan.store, plan.demographics
+        applied = Applied([], {}, []) if holds_only_a_chart(folder) else apply_stored_model(*arguments)
+        placed, warnings = place_scans(*arguments)
+        self._results |= {
+            "harmonized": applied.matrices,
+            "skipped": applied.skipped,
+            "shown": [*applied.matrices, *placed],
+        }
+        self._results["warnings"] = list(dict.fromkeys([*applied.warnings, *warnings]))
         return runtime
 
 
@@ -207,7 +220,7 @@ def init_scans_wf(model: Path | None, *, threads: int, mem_gb: float, workers: i
             [
                 (inputnode, harmonize, [("plan", "plan")]),
                 (scans, harmonize, [("records", "records")]),
-                (harmonize, reports_wf, [("harmonized", "inputnode.harmonized")]),
+                (harmonize, reports_wf, [("shown", "inputnode.harmonized")]),
                 (harmonize, summary, [(field, field) for field in ("harmonized", "skipped", "warnings")]),
             ]
         )
