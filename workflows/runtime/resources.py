@@ -66,8 +66,9 @@ def in_batches(items: Sequence[T], size: int, workers: int) -> list[Sequence[T]]
 
 def limit_threads(threads: int) -> None:
     """Size the thread pools of the numerical libraries. Call it before they are imported."""
-    # By default an idle OpenMP thread spins for milliseconds, which makes a fit crawl when other programs are busy.
+    # By default an idle thread spins for milliseconds, and so keeps a processor from the other libraries' threads.
     os.environ.setdefault("GOMP_SPINCOUNT", "5000")
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "16")  # a power of two of cycles
     for variable in _THREAD_VARIABLES:
         # Numba refuses to run if this changes once it has started its threads.
         if variable != "NUMBA_NUM_THREADS" or "numba" not in sys.modules:
