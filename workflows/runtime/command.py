@@ -23,7 +23,7 @@ _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 def run_command(work: Callable[[logging.Handler], int | None]) -> int:
     """Call `work` with the terminal's log handler, and turn what it raises into one message and an exit code."""
-    atexit.register(gc.freeze)  # Python would spend 0.3 s on its way out, looking for garbage in the libraries
+    atexit.register(_skip_last_collection)
     with _terminal_log() as terminal:
         try:
             with _interruptible():
@@ -41,6 +41,12 @@ def run_command(work: Callable[[logging.Handler], int | None]) -> int:
             raise
         LOGGER.error(message)
         return code
+
+
+def _skip_last_collection() -> None:
+    """Python spends 0.3 s on its way out, looking for garbage. Triton needs that, or it prints a page about leaks."""
+    if "triton" not in sys.modules:
+        gc.freeze()
 
 
 def _explain(error: OSError) -> tuple[str, int]:
