@@ -119,7 +119,9 @@ def gaps_left(
 ) -> Iterator[Concern]:
     states = gap_states(before, after)
     for state in sorted(set(states.values())):
-        sites = [f"{site} ({before[site][0]:.3f} to {after[site][0]:.3f})" for site in states if states[site] == state]
+        sites = [
+            f"{site} (from {before[site][0]:.3f} to {after[site][0]:.3f})" for site in states if states[site] == state
+        ]
         yield Concern(
             f"After {method}, the difference from the site {reference}, in Fisher z, is {state} at {some(sites)}.",
             _WITHOUT_SITES.format("each of them" if len(sites) > 1 else "it"),

@@ -12,7 +12,7 @@ PALETTE = (
     *("#332288", "#999933", "#882255", "#44aa99", "#aa4499", "#117733", "#ddcc77", "#cc6677"),
     *("#6699cc", "#997700", "#004488", "#ee99aa", "#663333", "#777777"),
 )
-_MARKERS = "os^DvPX*<>p"
+_MARKERS = "os^DvPX<>"
 FEW_SITES = 8  # can be told apart in a cloud of dots; more need a row each
 
 

@@ -169,8 +169,8 @@ def test_a_gap_that_stays_or_widens_is_named_unless_chance_could_give_it():
     before = {site: [0.1, 0.02] for site in ("closed", "stays", "widens", "noisy")}
     after = {"closed": [0.05, 0.02], "stays": [0.08, 0.02], "widens": [0.12, 0.02], "noisy": [0.12, 0.15]}
     wider, staying = gaps_left("ComBat", "X", before, after)
-    assert wider.finding.endswith("larger than before at widens (0.100 to 0.120).")
-    assert staying.finding.endswith("mostly still there at stays (0.100 to 0.080).")
+    assert wider.finding.endswith("larger than before at widens (from 0.100 to 0.120).")
+    assert staying.finding.endswith("mostly still there at stays (from 0.100 to 0.080).")
 
 
 def test_the_site_effect_is_found_in_the_parcel_that_has_it():

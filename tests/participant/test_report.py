@@ -25,8 +25,9 @@ def test_the_verdict_comes_first_and_users_text_stays_text(phantom):
     phantom.add("sub-1_task-c").write_bytes(b"junk")
     assert phantom.run("-p", "24P") == 65
     with opened(phantom.out / "sub-1.html") as page:
-        verdicts = page.locator("h1 ~ p.note").all_inner_texts()
-        assert [verdict.split(":")[0] for verdict in verdicts] == ["Usable", "Excluded", "Failed"]
+        verdicts = page.locator(".verdict").all_inner_texts()
+        assert [verdict.split()[0] for verdict in verdicts] == ["Done,", "Excluded.", "Failed."]
+        assert "to check: 1 of 8 parcels missing" in verdicts[0]
         assert "keeps 100 s" in verdicts[1]
         assert page.evaluate("[...document.images].map(image => image.alt)") == [
             "The run over time",

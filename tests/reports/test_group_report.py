@@ -77,7 +77,7 @@ def test_the_methods_paragraph_follows_the_settings(study):
     for words in (
         "displacement over 0.5 mm",
         "under 120 s",
-        "pooled sites, preserving",
+        "pooled sites, with",
         "age, state, task and sex",
         "adjusted for mean",
     ):

@@ -6,7 +6,7 @@ from typing import Any
 from nipype import IdentityInterface, MapNode, Node, Workflow
 from nipype.interfaces.base import File, SimpleInterface, TraitedSpec, traits
 
-from bids_mrgan.reports.subject.page import make_report, withdraw_reports
+from bids_mrgan.reports.subject.page import make_report, reported_subjects, withdraw_reports
 
 from ..runtime.graph import read_pickle, write_pickle
 from ..runtime.resources import in_batches
@@ -36,6 +36,8 @@ class BatchSubjects(SimpleInterface):
         files = [file for batch in (*self.inputs.records, self.inputs.harmonized) for file in batch]
         # A pooled dataset's reports are never touched.
         tops = {Path(file).relative_to(plan.store.root).parts[0] for file in files} - {"pooled"}
+        if self.inputs.study:  # every report has the group's findings to show, whether or not it was harmonized
+            tops |= reported_subjects(plan.store.root)
         subjects = sorted({*plan.stale_reports, *withdraw_reports(plan.store, tops.difference(plan.stale_reports))})
         cached = plan.cached_matrices(self.inputs.edges) if self.inputs.edges else {}
         self._results["batches"] = [

@@ -39,11 +39,12 @@ def cortex_figure(results: Results, brain: Brain) -> Figure | None:
         return None
     colors = ScalarMappable(Normalize(0, color_limit(np.array([*shares.values()]))), _SHARE)
     figure = new_figure(0.3 + (1.75 if brain.surface else 2.1) * len(shares))
-    grid = figure.subplots(len(shares), len(brain.views), squeeze=False)
-    for panels, (label, values) in zip(grid, shares.items(), strict=True):
-        brain.draw(list(panels), values, colors)
-        panels[0].text(-0.04, 0.5, label, transform=panels[0].transAxes, rotation=90, ha="right", va="center")
-    for axes, view in zip(grid[0], brain.views, strict=True):
+    grid = figure.subplots(len(shares), 1 + len(brain.views), squeeze=False, width_ratios=[1] + [12] * len(brain.views))
+    for (margin, *panels), (label, values) in zip(grid, shares.items(), strict=True):
+        brain.draw(panels, values, colors)
+        margin.text(0.5, 0.5, label, rotation=90, ha="center", va="center", fontsize=10)
+        margin.set_axis_off()
+    for axes, view in zip(grid[0, 1:], brain.views, strict=True):
         axes.set_title(view)
     figure.colorbar(colors, ax=grid, label="Variance explained by site (%)", shrink=0.7, panchor=False)
     return figure

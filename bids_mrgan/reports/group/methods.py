@@ -156,10 +156,12 @@ def _exclusions(results: Results) -> str:
     counts = Counter(map(rule_of, lost["status"], lost["reason"]))
     times = sorted(set(scans["min_time"].dropna()) - {0})
     limits = rules_in_force(selection, times, denoised=bool(scans["degrees_of_freedom"].notna().any()))
-    rules = [f"{rule} (n = {counts[rule]:,})" for rule in dict.fromkeys([*limits, *counts])]
-    if counts:
-        return f"Of {counted(len(scans), 'scan')} found, {len(lost):,} had to be left out, for {_joined(rules)}."
-    return f"Scans were screened for {_joined(limits)}, and none was excluded." if limits else "No scan was excluded."
+    rules = [f"{rule} (n = {count:,})" for rule, count in counts.most_common()]
+    unmet = [rule for rule in limits if rule not in counts]
+    if not rules:
+        return f"Scans were screened for {_joined(unmet)}, and none was excluded." if unmet else "No scan was excluded."
+    text = f"Of {counted(len(scans), 'scan')} found, {len(lost):,} had to be left out, for {_joined(rules)}."
+    return text + (f" Screening for {_joined(unmet)} excluded none." if unmet else "")
 
 
 def _connectivity(results: Results) -> str:
@@ -198,7 +200,7 @@ def _model_text(results: Results, method: str) -> str:
     target = f"a reference site, {model.reference_site_}" if model.reference_site_ else "the pooled sites"
     text = f"{'Matrices were' if method == results.main_method else 'Separately, they were'} harmonized to {target}"
     if model.protected_:
-        text += f", preserving the effects of {_joined(model.protected_)}"
+        text += f", with {_joined(model.protected_)} as {'covariates' if model.protected_[1:] else 'a covariate'}"
     if results.study.settings.model:
         text += ", using a previously fitted model"
         text += f" extended to {_joined(model.added_sites_)}" if model.added_sites_ else ""

@@ -7,7 +7,6 @@ from matplotlib.figure import Figure
 
 from ...analysis.groups import group_balances, group_columns, table_one
 from ...analysis.results import Results
-from ...analysis.warnings import Concern
 from ...atlas.store import AtlasStore
 from ...atlas.surface import load_surface
 from ...files.atomic import write_text
@@ -16,6 +15,7 @@ from ..cortex import Brain
 from ..page import write_page
 from ..style import as_svg, styled, svg_uri
 from . import cohort, harmonization, tables, trajectories
+from .advice import as_concern
 from .methods import methods_text
 from .parts import Look
 from .scan_list import scan_list
@@ -47,7 +47,7 @@ def write_group_report(
         palette=PALETTE,
         images=images,
         verdict=verdict(results),
-        concerns=list(map(_as_concern, (*results.study.notes.warnings, *warnings))),
+        concerns=list(map(as_concern, (*warnings, *results.study.notes.warnings))),
         counts=results.scans["status"].value_counts().to_dict(),
         tables={
             "groups": tables.cohort_table(described, groups, look, by_site=False),
@@ -83,12 +83,3 @@ def _figures(results: Results, look: Look, atlas_dir: Path | None) -> Iterator[t
         yield f"change_by_site_{method}", harmonization.change_figure(results, method)
         yield f"training_losses_{method}", harmonization.training_figure(results, method)
     yield from trajectories.figures(results, look)
-
-
-def _as_concern(text: str) -> Concern:
-    """The warnings from reading the study are plain sentences. They are about who is in it, or who was left out."""
-    if isinstance(text, Concern):
-        return text
-    if text.startswith("Left out") or "set aside as" in text:
-        return Concern(text, "If they belong in the study, mend that and run the group level again.", "scans-excluded")
-    return Concern(text, "", "cohort")

@@ -68,9 +68,9 @@ def cohort_table(table: pd.DataFrame, columns: Iterable[str], look: Look, *, by_
     header += [f"{look.age_label}: mean (SD)", "Age range", *["Mean FD (mm): median (quartiles)"] * has_motion]
     rows = []
     for row in _in_unit(table[(table["column"] == "site") == by_site], look).to_dict("records"):
-        name = row["level"] if by_site else "All" if row["column"] == "all" else f"{row['column']}: {row['level']}"
+        name = row["level"] if by_site else "All" if row["column"] == "all" else f"{row['column']}:\xa0{row['level']}"
         cells = [name, *(f"{n:,}" for n in (row["participants"], row["done"], row["excluded"] + row["failed"]))]
-        cells += [" / ".join(f"{row[level]:,}" for level in own) for own in counts.values()]
+        cells += ["\xa0/\xa0".join(f"{row[level]:,}" for level in own) for own in counts.values()]
         cells += [_with(row["age_mean"], number(row["age_sd"], 1), 1), _span(row["age_min"], row["age_max"], 1)]
         motion = _with(row["mean_fd_median"], _span(row["mean_fd_q1"], row["mean_fd_q3"], 2), 2)
         rows.append(cells + [motion] * has_motion)

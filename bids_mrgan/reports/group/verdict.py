@@ -10,6 +10,7 @@ from ...analysis.warnings import effect_of, gap_states, losses
 from ...wording import counted, some
 
 EDGES, WHOLE = "site_effect", "site_effect_whole_matrix"
+_NOTABLE = 0.05  # of an effect; two methods can differ clearly by less, but not so as to change a choice
 WHOLE_MATRIX = {
     "site_effect_strength": "mean connectivity",
     "site_effect_edge_sd": "SD of the edges",
@@ -47,7 +48,9 @@ def estimate(results: Results, method: str, measure: str, *, interval: str = "")
     style = "z.1%" if measure.startswith((EDGES, "identification")) else "z.0%" if effect_of(measure) else "z.2f"
     if not np.isfinite(value):
         return "n/a"
-    return f"{value:{style}}" + f" ({interval}{value - margin:{style}} to {value + margin:{style}})" * (margin > 1e-6)
+    return f"{value:{style}}" + f" ({interval}{value - margin:{style}}\xa0to\xa0{value + margin:{style}})" * (
+        margin > 1e-6
+    )
 
 
 def _is_clear(results: Results, method: str, measure: str) -> bool:
@@ -84,7 +87,8 @@ def _headline(results: Results) -> tuple[str, str]:
         return "Harmonization did not clearly reduce the site effect", "failed"
     if change == 0:
         return f"No clear site effect is left, in a study too small to be sure that it fell{but}", "warning"
-    return f"Harmonization worked{but}", "warning" if limits else "done"
+    gone = "most of the site effect is gone" if _is_clear(results, main, EDGES) else "the edges show no site effect"
+    return f"Harmonization worked: {gone}{but}", "warning" if limits else "done"
 
 
 def _answers(results: Results) -> Iterator[tuple[str, str]]:
@@ -104,11 +108,18 @@ def _answers(results: Results) -> Iterator[tuple[str, str]]:
 
 def _comparison(results: Results, other: str) -> Iterator[str]:
     main = results.main_method
+    subject = results.labels[main]
     for measure, where in ((EDGES, "In the edges"), (WHOLE, "In graph measures, such as modularity")):
         own, theirs = (results.measures[method][measure] for method in (main, other))
-        how = ("cannot be told from", "leaves more than", "leaves less than")[results.compare(main, other, measure)]
+        how = ("about as much", "more", "less")[results.compare(main, other, measure)]
         if np.isfinite(own + theirs):
-            yield f"{where}, {results.labels[main]} {how} {results.labels[other]} ({own:z.1%} against {theirs:z.1%})."
+            yield f"{where}, {subject} leaves {how} ({own:z.1%} against {theirs:z.1%})."
+            subject = "it"
+    for measure, own in results.measures[main].items():
+        if _is_share(measure, own) and (sign := results.compare(main, other, measure)):
+            theirs, how = results.measures[other][measure], "more" if sign > 0 else "less"
+            if abs(own - theirs) >= _NOTABLE:
+                yield f"It keeps {how} of the effect of {effect_of(measure)} ({own:.0%} against {theirs:.0%})."
 
 
 def _left(results: Results) -> Iterator[str]:
@@ -134,7 +145,9 @@ def _kept(results: Results) -> Iterator[str]:
     shares = [
         f"{share:.0%} of the effect of {effect_of(name)}" for name, share in own.items() if _is_share(name, share)
     ]
-    yield f"{some(shares, 8)}." if shares else "No effect of age or a covariate was clear enough to follow."
+    yield from [f"{some(shares, 8)}."] if shares else ()
+    if weak := [effect_of(name) for name, share in own.items() if effect_of(name) and np.isnan(share)]:
+        yield f"Too weak in the raw matrices to follow: {some(weak, 8)}."
     if np.isfinite(own["individual"]):
         yield f"Differences between participants correlate {own['individual']:.2f} with the raw ones."
 

@@ -2,41 +2,78 @@
 
 import os
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
+from ...analysis.review import doubts
 from ...atlas.parcels import Parcels, read_labels
 from ...connectivity import missing_parcels
 from ...derivatives import names
 from ...derivatives.records import ScanRecord, read_records
 from ...derivatives.stamps import checksum, result_key
-from ...derivatives.store import Result, Store
+from ...derivatives.store import Result, Store, locked
 from ...errors import AppError
+from ...files.atomic import write_text
 from ...files.reading import read_json
 from ...harmonize.methods import METHODS
 from ..page import write_page
 from . import figures as draw
 from .drawing import data_uri
+from .standing import Standing, has_study, standings
 
 Cached = Mapping[Path, tuple[Any, int]]
 """For the TSV file of a matrix: an array of matrices that holds it, and its row there."""
+_UNCHANGED = 1e-5  # Fisher z: rounding in float32
+_SHOWS_GROUP = ".store/reports-show-group"  # exists while some report may show what the group level found
 
 
 @dataclass(frozen=True)
 class _Scan:
-    """`figures` are by run and kind, and `matrices` by method. `problem` says why a matrix cannot be shown."""
+    """A scan as its page shows it.
+
+    Attributes
+    ----------
+    record : ScanRecord
+        With the status, reason and mean FD that the group level gave it.
+    standing : Standing or None
+        None unless the group level has seen the scan as it is now.
+    figures, matrices : dict
+        By run and kind; and by method, with a caption.
+    problem : str
+        Why a matrix cannot be shown.
+    """
 
     record: ScanRecord
+    standing: Standing | None
     figures: dict[str, dict[str, str]]
-    matrices: dict[str, str]
-    missing: list[str]
+    matrices: dict[str, tuple[str, str]] = field(default_factory=dict)
+    missing: list[str] = field(default_factory=list)
+    doubts: list[str] = field(default_factory=list)
     problem: str = ""
 
 
 def withdraw_reports(store: Store, subjects: Iterable[str]) -> list[str]:
-    """Take away the reports that show something else than the folder now holds. Returns who is without one."""
+    """Take away the reports that show something else than the folder now holds. Returns who is without one.
+
+    Beside those of `subjects`, that is every report that shows a group result which has since been set aside.
+    """
+    marker = store.root / _SHOWS_GROUP
+    if marker.exists() and not has_study(store.root):
+        with locked(names.lock_path(store.root).with_name(".reports.lock")) as is_held:
+            if is_held and marker.exists():  # or else another job of the array is at it
+                stale = _withdraw(store, sorted({*subjects, *reported_subjects(store.root)}))
+                marker.unlink()
+                return stale
+    return _withdraw(store, subjects)
+
+
+def reported_subjects(out_dir: Path) -> set[str]:
+    return {path.stem for path in out_dir.glob(names.report_path(Path(), "sub-*").name)}
+
+
+def _withdraw(store: Store, subjects: Iterable[str]) -> list[str]:
     stale = [subject for subject in subjects if not store.is_current(_result(store.root, subject))]
     for subject in stale:
         store.discard(Result(names.report_path(store.root, subject)))
@@ -45,13 +82,16 @@ def withdraw_reports(store: Store, subjects: Iterable[str]) -> list[str]:
 
 def make_report(store: Store, participant_id: str, cached: Cached) -> Path:
     """Put a participant's report in the store, and return its path."""
-    result = _result(store.root, participant_id)
+    result, marker = _result(store.root, participant_id), store.root / _SHOWS_GROUP
+    if not marker.exists() and has_study(store.root):
+        write_text(marker, "")
     return store.make(result, lambda: write_subject_report(store.root, participant_id, cached))
 
 
 def write_subject_report(out_dir: Path, participant_id: str, cached: Cached | None = None) -> Path:
     """Write `sub-X.html`, with the harmonized matrices if there are any. Those that are `cached` are not parsed."""
-    scans = [_scan(out_dir, record, cached or {}) for record in read_records(out_dir, participant_id)]
+    seen = standings(out_dir, participant_id)
+    scans = [_scan(out_dir, one, seen.get(one.scan), cached or {}) for one in read_records(out_dir, participant_id)]
     path = names.report_path(out_dir, participant_id)
     write_page(path, "subject.html", participant_id=participant_id, scans=scans)
     return path
@@ -59,7 +99,7 @@ def write_subject_report(out_dir: Path, participant_id: str, cached: Cached | No
 
 def _result(out_dir: Path, participant_id: str) -> Result:
     """Records and sidecars say what each matrix was made from, so the matrices themselves need not be read."""
-    shown: dict[str, object] = {}
+    shown: dict[str, object] = {scan: vars(one) for scan, one in standings(out_dir, participant_id).items()}
     for folder, _, files in os.walk(out_dir / participant_id):
         for name in files:
             if name.endswith(("_record.json", "_relmat.json")):
@@ -69,14 +109,23 @@ def _result(out_dir: Path, participant_id: str) -> Result:
     return Result(names.report_path(out_dir, participant_id), result_key(shown))
 
 
-def _scan(out_dir: Path, record: ScanRecord, cached: Cached) -> _Scan:
-    figures = {run.run: _stored_figures(out_dir, run.run) for run in record.runs}
+def _scan(out_dir: Path, record: ScanRecord, standing: Standing | None, cached: Cached) -> _Scan:
+    standing = standing if standing and standing.describes(record) else None
+    shown = record
+    if standing and record.status == "done":
+        status: Any = standing.status
+        shown = replace(record, status=status, reason=standing.reason, mean_fd=standing.measures["mean_fd"])
+    scan = _Scan(shown, standing, {run.run: _stored_figures(out_dir, run.run) for run in record.runs})
     if record.status != "done":
-        return _Scan(record, figures, {}, [])
+        return scan
     try:
-        return _Scan(record, figures, *_matrices(out_dir, record, cached))
+        table = names.parcels_path(out_dir, record.atlas)
+        parcels = _parcels(table, record.atlas, table.stat().st_mtime_ns if table.exists() else 0)
+        matrices, missing = _matrices(out_dir, record, parcels, cached)
     except AppError as error:
-        return _Scan(record, figures, {}, [], str(error))
+        return replace(scan, problem=str(error))
+    found = doubts(shown.mean_fd, record.missing_parcels, len(parcels), standing.outlier if standing else None)
+    return replace(scan, matrices=matrices, missing=missing, doubts=list(found.values()))
 
 
 def _stored_figures(out_dir: Path, run: str) -> dict[str, str]:
@@ -84,11 +133,10 @@ def _stored_figures(out_dir: Path, run: str) -> dict[str, str]:
     return {kind: data_uri(path.read_text(encoding="utf-8")) for kind, path in paths.items() if path.exists()}
 
 
-def _matrices(out_dir: Path, record: ScanRecord, cached: Cached) -> tuple[dict[str, str], list[str]]:
+def _matrices(
+    out_dir: Path, record: ScanRecord, parcels: Parcels, cached: Cached
+) -> tuple[dict[str, tuple[str, str]], list[str]]:
     from ...derivatives.tsv import read_matrix  # polars stays out of a process that only checks reports
-
-    table = names.parcels_path(out_dir, record.atlas)
-    parcels = _parcels(table, record.atlas, table.stat().st_mtime_ns if table.exists() else 0)
 
     def read(path: Path) -> Any:
         return cached[path][0][cached[path][1]] if path in cached else read_matrix(path, parcels.names)
@@ -97,11 +145,17 @@ def _matrices(out_dir: Path, record: ScanRecord, cached: Cached) -> tuple[dict[s
     figures = {}
     for method in METHODS:
         if (path := names.matrix_path(out_dir, record.scan, record.atlas, method)).exists():
-            harmonized, label = read(path), read_json(names.sidecar_path(path)).get("MethodLabel", method)
-            panels = {"Raw": raw, label: harmonized, f"{label} minus raw": harmonized - raw}
-            figures[label] = data_uri(draw.matrices(panels, parcels))
+            harmonized, sidecar = read(path), read_json(names.sidecar_path(path))
+            label, change = sidecar.get("MethodLabel", method), harmonized - raw
+            if (abs(change) > _UNCHANGED).any():
+                panels, caption = {"Raw": raw, label: harmonized, f"{label} minus raw": change}, ""
+            else:
+                is_reference = sidecar.get("ReferenceSite") and sidecar.get("ReferenceSite") == sidecar.get("Site")
+                why = "is the reference, which the others are mapped to" if is_reference else "needed no correction"
+                panels, caption = {f"Raw and {label}": raw}, f"{label} left this scan as it is: its site {why}."
+            figures[label] = data_uri(draw.matrices(panels, parcels)), caption
     missing = [name for name, absent in zip(parcels.names, missing_parcels(raw), strict=True) if absent]
-    return figures or {"": data_uri(draw.matrices({"Raw": raw}, parcels))}, missing
+    return figures or {"": (data_uri(draw.matrices({"Raw": raw}, parcels)), "")}, missing
 
 
 @lru_cache(maxsize=2)
