@@ -7,9 +7,11 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.collections import PolyCollection
+from matplotlib.colors import to_rgba_array
 from matplotlib.figure import Figure
 from matplotlib.image import AxesImage
 from matplotlib.lines import Line2D
+from matplotlib.markers import MarkerStyle
 from matplotlib.ticker import FixedLocator, NullLocator
 
 from ...analysis.networks import Networks
@@ -52,11 +54,15 @@ class Look:
             axes.xaxis.set(major_locator=FixedLocator(LOG_TICKS), major_formatter="{x:g}", minor_locator=NullLocator())
 
     def scatter(self, axes: Axes, sites: pd.Series, x: np.ndarray, y: np.ndarray, alpha: float = 0.75) -> None:
-        for site, rows in sites.groupby(sites).indices.items():
-            style: dict[str, Any] = {"color": self.colors[str(site)], "marker": self.markers[str(site)]}
-            axes.scatter(
-                x[rows], y[rows], dot_size(len(x)), linewidths=0, alpha=alpha, rasterized=len(x) > 500, **style
-            )
+        """Each site's colour and marker. They are one collection, since each takes milliseconds to make."""
+        known = np.isfinite(x) & np.isfinite(y)
+        codes, names = pd.factorize(sites.to_numpy()[known])
+        colors = to_rgba_array([self.colors[name] for name in names], alpha)[codes]
+        style: dict[str, Any] = {"linewidths": 0, "rasterized": len(x) > 500}
+        dots = axes.scatter(x[known], y[known], dot_size(len(x)), colors, **style)
+        shapes = [MarkerStyle(self.markers[name]) for name in names]
+        paths = [shape.get_path().transformed(shape.get_transform()) for shape in shapes]
+        dots.set_paths([paths[code] for code in codes])
 
     def legend(self, figure: Figure, *extra: Line2D) -> None:
         handles = [

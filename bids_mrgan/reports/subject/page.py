@@ -20,6 +20,7 @@ from ...files.reading import read_json
 from ...harmonize.methods import METHODS
 from ..page import write_page
 from . import figures as draw
+from .chart import chart_key, chart_section
 from .drawing import data_uri
 from .standing import Standing, has_study, standings
 
@@ -93,7 +94,9 @@ def write_subject_report(out_dir: Path, participant_id: str, cached: Cached | No
     seen = standings(out_dir, participant_id)
     scans = [_scan(out_dir, one, seen.get(one.scan), cached or {}) for one in read_records(out_dir, participant_id)]
     path = names.report_path(out_dir, participant_id)
-    write_page(path, "subject.html", participant_id=participant_id, scans=scans)
+    write_page(
+        path, "subject.html", participant_id=participant_id, scans=scans, chart=chart_section(out_dir, participant_id)
+    )
     return path
 
 
@@ -106,7 +109,7 @@ def _result(out_dir: Path, participant_id: str) -> Result:
                 shown[name] = checksum(Path(folder, name))
             elif name.endswith("_relmat.tsv"):
                 shown[name] = True
-    return Result(names.report_path(out_dir, participant_id), result_key(shown))
+    return Result(names.report_path(out_dir, participant_id), result_key(shown, chart_key(out_dir, participant_id)))
 
 
 def _scan(out_dir: Path, record: ScanRecord, standing: Standing | None, cached: Cached) -> _Scan:
