@@ -61,6 +61,12 @@ class Networks:
         """What a growth chart has: the pairs, the mean of all edges, and the mean within networks less that between."""
         return [*self.pairs, STRENGTH, *[SEGREGATION] * (len(self.names) > 1)]
 
+    @property
+    def shown_on_charts(self) -> list[int]:
+        """The measures that are drawn: strength, segregation and two featured pairs, or else the whole brain."""
+        overall = range(len(self.pairs), len(self.measures))
+        return [*overall, *self.featured[:2]] if len(self.names) > 1 else [overall[0]]
+
     def label(self, measure: int) -> str:
         """One of `measures`, in words."""
         if measure >= len(self.pairs):

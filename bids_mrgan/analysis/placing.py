@@ -39,7 +39,6 @@ from .networks import Networks, networks_of
 LOGGER = logging.getLogger(__name__)
 DRAWN_CENTILES = (2.5, 10, 25, 50, 75, 90, 97.5)
 _OUTSIDE = float(special.ndtri(0.975))
-_PANELS = 4
 
 
 def placement_columns(z: np.ndarray, margin: np.ndarray) -> dict[str, np.ndarray]:
@@ -57,10 +56,9 @@ def drawings(
     `table` has the labels of `scans`. The result has `visits` by participant, and the `sheets` that they are drawn on:
     one for each task and combination of levels. A visit is drawn at the value that its z has on that sheet.
     """
-    shown = [*range(len(networks.pairs), len(networks.measures)), *networks.pair_grid.diagonal()]
-    panels = [*shown[: -len(networks.names)], *networks.featured][:_PANELS]
-    if len(networks.pairs) == 1:
-        shown = panels = shown[:1]
+    panels = networks.shown_on_charts
+    shown = [*range(len(networks.pairs), len(networks.measures)), *networks.pair_grid.diagonal().tolist()]
+    shown = panels if len(networks.pairs) == 1 else shown
     numbers = np.stack([values, placed.z, placed.margin], -1)[:, shown].astype(float).round(3)
     pairs = placed.z[:, : len(networks.pairs)]
     visits = [
@@ -132,8 +130,7 @@ def place_scans(
     scans = stored.stored_chart_table(table, found.traits[present], charts, demographics.state_column)
     table, networks = table.reset_index(drop=True), networks_of(parcels)
     reasons = [no_age if no_age and charts.tasks else own for own in charts.reasons(scans)]
-    stored.note_unplaced(table["scan"].tolist(), reasons, notes)
-    stored.note_unknown_traits(scans[np.array(reasons, object) == ""], charts, notes)
+    stored.note_shortfalls(table["scan"].tolist(), reasons, scans, charts, notes)
     chart_id = checksum(chart_path(folder)) if charts.method else ""
     results = [
         centile_result(store.root, table["name"][row], chart_id, table["source"][row], scans.iloc[row])

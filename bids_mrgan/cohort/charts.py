@@ -79,17 +79,23 @@ def stored_chart_table(table: pd.DataFrame, traits: pd.DataFrame, charts: Charts
     return chart_table(table, pd.DataFrame(found), charts.covariates)
 
 
-def note_unplaced(names: Sequence[str], reasons: Sequence[str], notes: Notes) -> None:
-    """Say which of the scans `names` get no centile, and why: once for each kind of reason."""
-    found = pd.DataFrame({"scan": list(names), "reason": list(reasons)}, dtype=str).query("reason != ''")
+def unplaced(names: Sequence[str], reasons: Sequence[str]) -> list[str]:
+    """Which of the scans `names` get no centile, and why: a sentence for each kind of reason."""
+    found, texts = pd.DataFrame({"scan": list(names), "reason": list(reasons)}, dtype=str).query("reason != ''"), []
     for _, own in found.groupby(found["reason"].str.replace(r"[-\d.]+", "", regex=True)):
         example = "For example: " * (own["reason"].nunique() > 1) + own["reason"].iloc[0]
-        notes.warn(f"No centile for {counted(len(own), 'scan')} ({some(own['scan'], 3)}). {example}")
+        texts.append(f"No centile for {counted(len(own), 'scan')} ({some(own['scan'], 3)}). {example}")
+    return texts
 
 
-def note_unknown_traits(scans: pd.DataFrame, charts: Charts, notes: Notes) -> None:
+def note_shortfalls(
+    names: Sequence[str], reasons: Sequence[str], scans: pd.DataFrame, charts: Charts, notes: Notes
+) -> None:
+    """Warn of the scans that stored charts cannot place, or can place only roughly."""
+    for text in unplaced(names, reasons):
+        notes.warn(text)
     for name in traits_of(charts):
-        if count := int(scans[name].isna().sum()):
+        if count := sum(lacks and not reason for lacks, reason in zip(scans[name].isna(), reasons, strict=True)):
             notes.warn(
                 f"The growth chart depends on {name}, which is unknown for {counted(count, 'scan')}. They are compared "
                 f"with people of any {name}. Add the column to the table for a closer comparison."

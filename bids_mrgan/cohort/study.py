@@ -191,8 +191,7 @@ def _note_unplaced(study: Study, charts: Charts) -> None:
     # A site that is about to be added stands where the average site does.
     joining = ~scans["site"].isin(charts.sites) & study.settings.add_sites
     reasons = charts.reasons(scans.assign(site=scans["site"].mask(joining, AVERAGE_SITE)))
-    charting.note_unplaced(study.table["scan"].tolist(), reasons, study.notes)
-    charting.note_unknown_traits(scans[np.array(reasons, object) == ""], charts, study.notes)
+    charting.note_shortfalls(study.table["scan"].tolist(), reasons, scans, charts, study.notes)
     if study.settings.adjust_motion and charts.tasks and charting.MOTION not in charts.covariates:
         study.notes.warn("The stored chart was fitted without --adjust-motion, so the centiles are not adjusted.")
 

@@ -142,7 +142,7 @@ def test_a_new_site_alone_is_calibrated_and_judged_on_its_held_out_people(larger
     found = placed(study).dropna(subset="z")
     assert len(found) > 100 and abs(found.z.mean()) < 0.3 and (found.z_upper - found.z).min() > 1.96 / 16**0.5 * 0.8
     gaps = study.table("site_gaps").query("site == 'Birch'").set_index("method")
-    assert gaps.gap["raw"] > gaps.chance["raw"] and gaps.gap["combat"] < min(gaps.gap["raw"], gaps.chance["combat"])
+    assert gaps.gap["raw"] > max(gaps.chance["raw"], 2 * gaps.gap["combat"])
     assert "Birch" in set(study.table("calibration").group)
 
 

@@ -56,7 +56,7 @@ def test_the_page_opens_offline_and_its_controls_work(study):
         page.check("[name=dots]")
         with page.expect_download() as saving:
             page.click("#controls [name=save]")
-        assert saving.value.suggested_filename == "trajectories_task-movie_DefaultA-SomMotA.svg"
+        assert saving.value.suggested_filename == "trajectories_task-movie_DefaultA-SomMotA_site-Alder.svg"
         saved = "".join(ElementTree.parse(saving.value.path()).getroot().itertext())
         assert "DefaultA to SomMotA" in saved and "Alder" in saved
         # Neither a label, nor an order that follows the labels.

@@ -3,7 +3,7 @@
 import json
 import os
 from collections.abc import Callable, Iterator
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 from statistics import NormalDist
 from typing import Any
@@ -12,9 +12,9 @@ import numpy as np
 from markupsafe import Markup
 
 from ...cohort.chart_files import CENTILES_ENDING, drawings_path
-from ...demographics.settings import UNITS_PER_YEAR, postmenstrual_weeks
 from ...derivatives.names import sidecar_path
 from ...derivatives.stamps import result_key
+from ..ages import age_unit, in_unit
 from ..colors import BLUE, GREY, INK, RED
 from ..page import _environment
 from . import drawing as draw
@@ -22,6 +22,7 @@ from . import drawing as draw
 Json = dict[str, Any]
 _PANEL, _LEFT, _RIGHT, _TOP, _HEIGHT = 300, 46, 34, 26, 190  # pixels; the page wraps the panels
 _CONCEPTION = 0.75  # years before the due date, as in `stats.design`, which would load pandas
+_NEONATAL = 0.26  # years: a neonatal study's limit, after a chart has rounded it up
 _OUTSIDE = NormalDist().inv_cdf(0.975)
 
 
@@ -39,7 +40,7 @@ def chart_section(out_dir: Path, participant_id: str) -> Markup:
     groups = []
     for key in dict.fromkeys(visit["sheet"] for visit in visits if "sheet" in visit):
         sheet, own = sheets[key], [visit for visit in visits if visit.get("sheet") == key]
-        unit, convert = _unit(sheet["ages"][-1])
+        unit, convert = _unit(sheet["ages"])
         groups.append(
             {
                 "sheet": sheet,
@@ -87,11 +88,10 @@ def _read(path: Path) -> Json:
         return {}
 
 
-def _unit(oldest: float) -> tuple[str, Callable[[Any], Any]]:
-    if oldest <= 0.3:
-        return "postmenstrual weeks", postmenstrual_weeks
-    unit = "months" if oldest <= 8 else "years"
-    return unit, lambda years: years * UNITS_PER_YEAR[unit]
+def _unit(ages: Any) -> tuple[str, Callable[[Any], Any]]:
+    """For a chart with that grid of ages: the unit, and the function that converts years to it."""
+    unit = age_unit(ages[-1], ages[len(ages) // 2], neonatal=ages[-1] <= _NEONATAL)
+    return unit, partial(in_unit, unit=unit)
 
 
 def _cells(value: float | None, z: float | None, margin: float | None) -> Json | None:
@@ -139,7 +139,7 @@ def _panel(sheet: Json, place: int, visits: list[Json]) -> str | None:
 
 
 def _axes(ages: np.ndarray, low: float, high: float, x: Callable[..., Any], y: Callable[..., Any]) -> Iterator[str]:
-    (unit, convert), bottom = _unit(ages[-1]), _TOP + _HEIGHT
+    (unit, convert), bottom = _unit(ages), _TOP + _HEIGHT
     yield draw.line([(_LEFT, _TOP), (_LEFT, bottom), (_PANEL - _RIGHT, bottom)], GREY)
     yield draw.text(f"Age ({unit})", (_LEFT + _PANEL - _RIGHT) / 2, bottom + 31, "middle")
     last = -np.inf
