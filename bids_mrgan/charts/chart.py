@@ -303,7 +303,7 @@ def _known_sites(found: Posterior, sample: Sample) -> Posterior:
 
 def _average_site(found: Posterior, sample: Sample) -> Posterior:
     """One site, whose terms are the mean of those of the participants' sites."""
-    shares = (sample.sizes / sample.sizes.sum(0).clip(1e-9)).T
+    shares = (sample.sizes / np.where(sample.sizes.any(0), sample.sizes.sum(0), np.nan)).T
     return replace(
         found,
         sites=np.einsum("ms,msa->ma", shares, found.sites)[:, None],
