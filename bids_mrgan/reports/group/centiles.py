@@ -19,6 +19,11 @@ from ..colors import BLUE, GREY, INK, RED
 from ..style import new_figure
 from .parts import Look, dot_size, note
 
+REFERENCES = (
+    "Jones MC, Pewsey A. Sinh-arcsinh distributions. Biometrika 2009;96:761-780.",
+    "Rigby RA, Stasinopoulos DM. Generalized additive models for location, scale and shape. Applied Statistics "
+    "2005;54:507-554.",
+)
 _MOST_KINDS = 4  # rows of the figure; centiles.tsv and the explorer have them all
 # Each figure of a calibration: its label, its ideal, and the range within which a centile errs by a few points at most.
 _FIGURES = {
@@ -57,6 +62,18 @@ def section(results: Results, look: Look) -> dict[str, Any]:
             for site, own in results.new_site_gaps.items()
         ],
     }
+
+
+def methods_sentence(results: Results) -> str:
+    """For a paper's methods, with `REFERENCES`. It is empty if there is no chart."""
+    if not charts_of(results):
+        return ""
+    terms = ", ".join([*results.charts[results.study.charted_method].covariates, "site"])
+    return (
+        f"Centiles came from a {'previously fitted ' * bool(results.study.charts)}model of location, scale and shape "
+        "(Rigby and Stasinopoulos, 2005) with the sinh-arcsinh distribution (Jones and Pewsey, 2009), whose location "
+        f"and scale depended on {terms} and a penalized spline of age."
+    )
 
 
 def _clearly_off(table: pd.DataFrame) -> pd.Series:
@@ -133,7 +150,7 @@ def calibration_figure(results: Results, look: Look, task: str) -> Figure | None
         axes.plot(table[name], places, "o", color=INK, markersize=4)
         axes.set_xlabel(label)
         axes.tick_params(axis="y", length=0)
-    panels[-1].xaxis.set_major_formatter("{x:.0%}")
+    panels[-1].xaxis.set_major_formatter(lambda share, _: f"{100 * share:g}%")
     labels = [f"{_row_label(row, look)} (n = {row['participants']:,})" for _, row in table.iterrows()]
     panels[0].set_yticks(places, labels)
     panels[0].set_ylim(places[-1] + 0.7, -0.7)
