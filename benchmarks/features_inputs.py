@@ -37,18 +37,21 @@ RUN = "sub-01_task-rest"
 def rows(folder, size):
     atlas, frames, rng = Atlas(AtlasStore.at()), FRAMES[size], np.random.default_rng(1)
     yield discovery(folder / "listing", SUBJECTS[size], atlas, rng)
-    for name, write in (("Volume", volume), ("CIFTI", cifti), ("GIFTI", gifti), ("Parcel series", series)):
-        func = (bids := folder / name) / "sub-01" / "func"
-        func.mkdir(parents=True)
-        write_confounds(func, RUN, frames, rng)
-        for suffix in ("bold", "timeseries"):
-            (bids / f"task-rest_{suffix}.json").write_text(json.dumps({"RepetitionTime": 2}))
-        peer, floor = write(func, atlas, size, rng)
-        run = find_dataset(bids, RunFilter(), atlas).scans[0].runs[0]
-        ours = seconds(lambda run=run: (read_series if run.kind == "series" else extract)(run, atlas))
-        whole = command("bids_mrgan", bids, folder / f"{name}-out", "participant")
-        yield name, ours, whole, seconds(peer), seconds(floor)
-    yield denoising(next(func.glob("*confounds*")), frames, rng)
+    for name, write in WRITERS.items():
+        ours, peer, floor = map(seconds, one_run(bids := folder / name, write, atlas, size, rng))
+        yield name, ours, command("bids_mrgan", bids, folder / f"{name}-out", "participant"), peer, floor
+    yield denoising(next(bids.rglob("*confounds*")), frames, rng)
+
+
+def one_run(bids, write, atlas, size, rng):
+    """Write a dataset of one run, and give three calls that read it: ours, the peer's and the floor."""
+    (func := bids / "sub-01" / "func").mkdir(parents=True)
+    write_confounds(func, RUN, FRAMES[size], rng)
+    for suffix in ("bold", "timeseries"):
+        (bids / f"task-rest_{suffix}.json").write_text(json.dumps({"RepetitionTime": 2}))
+    peer, floor = write(func, atlas, size, rng)
+    run = find_dataset(bids, RunFilter(), atlas).scans[0].runs[0]
+    return lambda: (read_series if run.kind == "series" else extract)(run, atlas), peer, floor
 
 
 def discovery(bids, subjects, atlas, rng):
@@ -118,6 +121,9 @@ def series(func, atlas, size, rng):
     path = func / f"{RUN}_atlas-Schaefer400_timeseries.tsv"
     pd.DataFrame(noise(400, size, rng), columns=atlas.parcels.names).to_csv(path, sep="\t", index=False)
     return lambda: pd.read_csv(path, sep="\t").to_numpy(), path.read_bytes
+
+
+WRITERS = {"Volume": volume, "CIFTI": cifti, "GIFTI": gifti, "Parcel series": series}
 
 
 def denoising(confounds, frames, rng):

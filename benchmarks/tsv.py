@@ -1,11 +1,12 @@
-"""Writing and reading a 400 x 400 matrix TSV, beside pandas.
+"""Writing and reading a 400 x 400 matrix TSV, beside pandas, in processor time.
 
-    python benchmarks/tsv.py
+    POLARS_MAX_THREADS=1 python benchmarks/tsv.py
 
 Ours also writes atomically with a sidecar, and checks the parcels of the rows and columns when it reads.
 """
 
 import tempfile
+import time
 import timeit
 from pathlib import Path
 
@@ -17,7 +18,7 @@ from bids_mrgan.derivatives.tsv import read_matrix, write_matrix
 
 
 def milliseconds(call):
-    return 1000 * min(timeit.repeat(call, number=1, repeat=30))
+    return 1000 * min(timeit.repeat(call, timer=time.process_time, number=1, repeat=30))
 
 
 def main():
