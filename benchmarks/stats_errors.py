@@ -1,6 +1,6 @@
 """The error rates and the power of `estimate_effect`, on real scans with made-up labels.
 
-python benchmarks/stats_errors.py SHARED [--studies 400] [--only WORD ...]
+python benchmarks/stats_errors.py SHARED [--studies 200] [--only WORD ...]
 
 SHARED holds the folders abide and neonates. Each study is a random sample of scans, given labels that have nothing to
 do with them, so every finding is an error. A row gives the share of studies with any finding at 5%.
@@ -8,6 +8,7 @@ do with them, so every finding is an error. A row gives the share of studies wit
 
 import argparse
 import logging
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from pathlib import Path
@@ -89,10 +90,15 @@ def groups(shared, rng, first=100, second=100, sites=6, **options):
 
 
 def uneven(shared, rng, count=200, sites=6, **options):
-    """From 10% to 90% of a site is in the second group."""
     study = sample(abide(shared, **options), rng, count, sites)
-    shares = dict(zip(study.scans.site.unique(), rng.permutation(np.linspace(0.1, 0.9, sites)), strict=True))
-    return study.labelled(np.where(rng.random(count) < study.scans.site.map(shares), "b", "a"))
+    return study.labelled(uneven_labels(study, rng))
+
+
+def uneven_labels(study, rng):
+    """From 10% to 90% of a site is in the second group."""
+    sites = study.scans.site.unique()
+    shares = dict(zip(sites, rng.permutation(np.linspace(0.1, 0.9, len(sites))), strict=True))
+    return np.where(rng.random(len(study.scans)) < study.scans.site.map(shares), "b", "a")
 
 
 def rescaled(study, scales):
@@ -142,9 +148,21 @@ def harmonized(shared, rng, method, *, blind=True):
         model = getattr(bids_mrgan, method)().fit(study.fc, sites, table, dof=dof)
     except DataError:  # the sites' ages do not overlap
         return harmonized(shared, rng, method, blind=blind)
-    if blind and model.reads_covariates:
+    if blind:
         return replace(study, fc=Blinded(model, study.fc, sites, table, "label", dof))
     return replace(study, fc=model.transform(study.fc, sites, table, dof=dof))
+
+
+@cache
+def _after_slow_fits(shared, rng, method, labels=10):
+    """Yield studies for ever. A fit takes seconds, so each protects several labels, which are tested in turn."""
+    while True:
+        study = sample(abide(shared, step=4), rng, 200, 4)
+        groups = {f"label{number}": uneven_labels(study, rng) for number in range(labels)}
+        arguments = study.fc, study.scans.site, study.scans[["age"]].assign(**groups)
+        with suppress(DataError):  # the sites' ages do not overlap
+            fc = getattr(bids_mrgan, method)().fit_transform(*arguments, dof=study.scans.dof)
+            yield from (replace(study, fc=fc).labelled(values) for values in groups.values())
 
 
 def babies(shared, rng, *, twice=False, effect="label"):
@@ -153,6 +171,11 @@ def babies(shared, rng, *, twice=False, effect="label"):
         study = study.take(np.flatnonzero(study.scans.participant_id.duplicated(keep=False)))
     codes, names = pd.factorize(study.scans.participant_id)
     return study.labelled(rng.choice(["a", "b"], len(names))[codes], effect)
+
+
+def visits(shared, rng):
+    study = babies(shared, rng, twice=True)
+    return study.labelled(rng.choice(["a", "b"], len(study.scans)))
 
 
 NULLS = {
@@ -173,11 +196,12 @@ NULLS = {
     "Newborns: all 811 scans": babies,
     "Newborns: the 90 scanned twice": partial(babies, twice=True),
     "Newborns: two curves": partial(babies, effect="age:label"),
+    "Visits: a label that changes within babies": visits,
     "After ComBat": partial(harmonized, method="ComBat"),
     "After ComBat, not blinded": partial(harmonized, method="ComBat", blind=False),
     "After CovBat": partial(harmonized, method="CovBat"),
-    "After Transport": partial(harmonized, method="Transport"),
-    "After MR-GAN": partial(harmonized, method="MRGAN"),
+    "After Transport": lambda shared, rng: next(_after_slow_fits(shared, rng, "Transport")),
+    "After MR-GAN": lambda shared, rng: next(_after_slow_fits(shared, rng, "MRGAN")),
 }
 
 
@@ -222,7 +246,7 @@ PLANTED = {"Planted": planted, "Planted, in scans of unequal length": partial(pl
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("shared", type=Path)
-    parser.add_argument("--studies", type=int, default=400)
+    parser.add_argument("--studies", type=int, default=200)
     parser.add_argument("--only", nargs="+", default=[""], help="the rows whose names start with any of these")
     args = parser.parse_args()
     logging.disable(logging.WARNING)

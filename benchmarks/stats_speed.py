@@ -52,7 +52,7 @@ def seconds(call):
 
 
 def extended(call, few, more):
-    call(1)
+    call(2)
     short, long = seconds(lambda: call(few)), seconds(lambda: call(more))
     return short + (long - short) / (more - few) * (DRAWS - few)
 
@@ -100,7 +100,9 @@ def command():
         run("bids_mrgan", bids, out, "group", "--method", "combat", "--covariates", "sex", "--nprocs", 1)
         peer = nilearn_seconds(fc, table)
         for method in ("raw", "combat"):
-            ours, _ = run("mrgan", "stats", out, "--effect", "group", "--method", method, "--name", method, "--nprocs", 1)
+            ours, _ = run(
+                "mrgan", "stats", out, "--effect", "group", "--method", method, "--name", method, "--nprocs", 1
+            )
             report(f"mrgan stats --method {method}, 500 scans of 200 parcels", ours, "nilearn", peer)
 
 
@@ -118,12 +120,12 @@ def nbs():
 
 def largest():
     table, parcels = tables(12_000, 400)
-    estimate_effect(Simulated(12_000, 400), None, table, "group", parcels=parcels)
+    estimate_effect(Simulated(12_000, 400), None, table, "group", parcels=parcels, permutations=1000)
 
 
 def memory():
     cpu, peak = run("python", __file__, "--only", "largest")
-    print(f"12,000 scans of 400 parcels: {cpu:.0f} s with making them, and {peak:.1f} GB", flush=True)
+    print(f"12,000 scans of 400 parcels, 1,000 draws: {cpu:.0f} s with making them, and {peak:.1f} GB", flush=True)
 
 
 PARTS = {part.__name__: part for part in (call, command, nbs, memory, largest)}

@@ -192,7 +192,7 @@ def _note_sample(table: pd.DataFrame, sample: Sample, notes: Notes) -> None:
     if lacking[MOTION] == len(table):
         notes.warn("No scan has a motion estimate, so the model cannot allow for motion. Give mean_fd in the table.")
     elif lacking[MOTION] and effect.column != MOTION:
-        notes.inform(f"The site's median mean FD stands in for that of {counted(lacking[MOTION], 'scan')} without one.")
+        notes.inform(f"Mean FD is missing for {counted(lacking[MOTION], 'scan')}, so the site's median is used.")
 
 
 def _note_protection(group: GroupOutput, source: Source, effect: Effect, notes: Notes) -> None:

@@ -1,6 +1,10 @@
 import contextlib
 import io
 import json
+import re
+import shutil
+import subprocess
+from pathlib import Path
 from xml.etree import ElementTree
 
 import numpy as np
@@ -103,6 +107,20 @@ def test_the_files_hold_what_the_python_call_gives_and_the_design_repeats_it(stu
     fit = sm.GLS(table(study, "sex/means")[pair.network_pair], design.iloc[:, 5:], covariance).fit()
     assert rho > 0 and fit.params["effect_1"] == pytest.approx(pair.estimate, rel=1e-3)
     assert sidecar(study, "sex/edges")["HarmonizedWithoutReadingEffect"]
+
+
+@pytest.mark.skipif(not shutil.which("Rscript"), reason="needs R")
+def test_the_manuals_r_code_repeats_the_test(study):
+    stats(study, "--effect", "sex")
+    pair = table(study, "sex/networks").iloc[1]
+    code = re.findall(r"```r\n(.*?)```", (Path(__file__).parents[2] / "docs" / "stats.md").read_text(), re.DOTALL)[0]
+    code = code.replace("abide-results/stats/diagnosis", "stats/sex").replace("DefaultA-DefaultA", pair.network_pair)
+    code += "cat(one$beta, one$SE, one$p_Satt, joint$p_val)"
+    ended = subprocess.run(["Rscript", "-"], input=code, cwd=study.out, capture_output=True, text=True, check=False)
+    if "no package called" in ended.stderr:
+        pytest.skip("needs clubSandwich")
+    found = list(map(float, ended.stdout.split()))
+    assert found == pytest.approx([pair.estimate, pair.se, pair.p, pair.p], rel=1e-4), ended.stderr
 
 
 def test_the_planted_growth_is_found_and_curves_are_drawn(study, monkeypatch):

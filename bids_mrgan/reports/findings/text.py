@@ -198,7 +198,7 @@ def _model(study: StudySample, found: Findings, settings: Inference) -> Iterator
     tested = f"the interaction of {tested} with a spline of age" if effect.on_curve and effect.column else tested
     yield (
         f"Each edge, and the mean of each parcel's and each network pair's edges, was regressed on {tested}"
-        + (f", with {_joined(others)} as covariates" if others else "")
+        + (f", adjusting for {_joined(others)}" if others else "")
         + ", in the scans that had it."
     )
     if settings.weighted:
