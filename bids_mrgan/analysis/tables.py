@@ -137,7 +137,7 @@ def _chart_tables(results: Results) -> Iterator[tuple[str, pl.DataFrame]]:
         table = table.select(*labels, pl.exclude(*labels, "age", "centile", "value"), "age", "centile", "value")
         yield "centiles", table.sort(table.columns[:-1])
     if len(table := results.calibration):
-        frame = pl.DataFrame({"method": results.study.charted_method} | table.to_dict("list"))
+        frame = pl.DataFrame({"method": results.study.charted_method} | table.round(5).to_dict("list"))
         yield "calibration", frame.select("method", "task", pl.exclude("method", "task"))
 
 

@@ -12,6 +12,9 @@ from ..stats.linear import LinearModel
 ALL_SITES = "all"
 MIN_SUBJECTS = 6  # with fewer, a band is wider than any curve could be
 POINTS = 30
+# A participant's weight in the curve at their own age is high if it passes both: a third, and the usual rule of
+# regression diagnostics, which evenly spread ages stay under.
+_LEVERAGE, _TIMES_USUAL = 0.4, 3
 _INSTANT = 1e-4  # years, over which a rate is taken
 
 
@@ -123,11 +126,23 @@ def _where_people_are(
     spans = populated_spans(ages, clusters)
     if not len(spans):
         return np.empty(0), spans, rows[:0]
-    if bridged:
-        spans, rows = spans[[0, -1], [0, 1]][None], rows[near_others(ages, clusters)]
-    else:
-        rows = rows[within(ages, spans)]
-    return np.union1d(age_grid(spans.ravel(), POINTS)[1:-1], spans), spans, rows
+    rows = rows[near_others(ages, clusters)] if bridged else _without_levers(table, rows[within(ages, spans)])
+    ends = np.quantile(table["age"].to_numpy()[rows], [[0, 1]])
+    spans = ends if bridged else spans[(spans[:, 1] >= ends[0, 0]) & (spans[:, 0] <= ends[0, 1])].clip(*ends[0])
+    return np.union1d(age_grid(ends, POINTS)[1:-1], spans), spans, rows
+
+
+def _without_levers(table: pd.DataFrame, rows: np.ndarray) -> np.ndarray:
+    """Leave out the youngest or oldest scan, for as long as its participant would all but set that end of the curve."""
+    while (count := (scans := table.iloc[rows])["cluster"].nunique()) > MIN_SUBJECTS:
+        columns = Design.of(scans[["age"]], count).columns(scans)
+        model = LinearModel.of(np.ones(len(rows)), columns, clusters=scans["cluster"])
+        pull = np.vecdot(model.basis, (model.members @ model.basis)[model.clusters])
+        end = max(scans["age"].argmin(), scans["age"].argmax(), key=pull.__getitem__)
+        if pull[end] <= max(_LEVERAGE, _TIMES_USUAL * pull.mean()):
+            break
+        rows = np.delete(rows, end)
+    return rows
 
 
 def _motion(table: pd.DataFrame, adjust_motion: bool) -> np.ndarray:

@@ -157,6 +157,14 @@ def test_a_stray_child_neither_bends_a_sites_curve_nor_stretches_it():
     assert (drawn.min(), drawn.max()) == (ages[91:].min(), ages[91:].max()) and not ((drawn > 0.3) & (drawn < 3)).any()
 
 
+def test_the_last_of_a_thinning_tail_does_not_set_the_end_of_a_sites_curve():
+    ages = np.r_[np.linspace(26, 40, 27), 43, 48]
+    table = pd.DataFrame({"age": ages, "cluster": range(29), "site": "A", "task": "rest"})
+    values = np.random.default_rng(12).normal(0.5, 0.02, (29, 1)) + 0.5 * (ages == 48)[:, None]
+    everyone, site = trajectories(table, {"raw": values}, reference_site=None)
+    assert everyone.fit.max() > 0.8 and site.ages.max() < 48 and site.fit == pytest.approx(0.5, abs=0.04)
+
+
 def test_twins_get_bands_that_cover_only_when_families_are_clusters():
     rng = np.random.default_rng(7)
     family = np.repeat(np.arange(60), 2)
@@ -186,4 +194,4 @@ def test_the_work_grows_only_in_step_with_the_sites(monkeypatch):
     table = visits(rng := np.random.default_rng(9), 240, sites=tuple(map(str, range(40))))
     trajectories(table, {"combat": noisy(rng, table, 2)}, reference_site="0")
     # Pooled without and with site, and each site alone but for its strays.
-    assert 2.99 * len(table) < sum(fitted) <= 3 * len(table)
+    assert 2.95 * len(table) < sum(fitted) <= 3 * len(table)

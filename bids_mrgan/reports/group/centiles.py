@@ -24,6 +24,7 @@ REFERENCES = (
     "Rigby RA, Stasinopoulos DM. Generalized additive models for location, scale and shape. Applied Statistics "
     "2005;54:507-554.",
 )
+_DOT = "#aab1bb"
 _MOST_KINDS = 4  # rows of the figure; centiles.tsv and the explorer have them all
 # Each figure of a calibration: its label, its ideal, and the range within which a centile errs by a few points at most.
 _FIGURES = {
@@ -107,17 +108,19 @@ def centile_figure(results: Results, look: Look, task: str, drawn: np.ndarray) -
         heights = chart.values_at(z[own], typical_scans(chart, ages, kind))
         others |= {*~is_norm}
         for axes, measure in zip(row, measures, strict=True):
-            for rows, color, marker in ((is_norm, GREY, "o"), (~is_norm, RED, "x")):
+            for rows, color, marker in ((is_norm, _DOT, "o"), (~is_norm, RED, "x")):
                 style: dict[str, Any] = {"color": color, "marker": marker, "linewidths": 0.7 * (marker == "x")}
                 size, many = dot_size(int(own.sum())), own.sum() > 300
-                axes.scatter(look.ages(ages[rows]), heights[rows, measure], size, alpha=0.7, rasterized=many, **style)
+                axes.scatter(
+                    look.ages(ages[rows]), heights[rows, measure], size, antialiased=not many, rasterized=many, **style
+                )
             _draw_centiles(axes, look.ages(grid["age"].to_numpy()), curves[..., measure])
             axes.set_title("\n".join(filter(None, (results.networks.label(measure), kind_label(kind)))))
         row[0].set_ylabel("Mean Fisher z")
     for axes in panels[-1]:
         look.age_axis(axes)
     if True in others:
-        entries = {"fitted on": (GREY, "o"), "not fitted on": (RED, "x")}
+        entries = {"fitted on": (_DOT, "o"), "not fitted on": (RED, "x")}
         handles = [Line2D([], [], color=c, marker=m, linestyle="", label=name) for name, (c, m) in entries.items()]
         figure.legend(handles=handles, title="Scans", loc="outside lower center", ncols=2)
     note(figure, "Curves: centiles, as labelled. Dots: scans, adjusted to the average site and the usual scan length.")

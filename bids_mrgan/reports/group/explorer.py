@@ -13,7 +13,7 @@ from ..colors import FEW_SITES, PALETTE
 from .centiles import charts_of, kind_label
 from .parts import LOG_TICKS, Look
 
-MAX_DRAWN = 2500
+MAX_DRAWN = 1500  # scans, at 400 bytes each for every method: the page is to stay under 12 MB
 _STEP, _MISSING = 2e-4, -(2**15)
 _CENTILES = (2.5, 10, 50, 90, 97.5)
 _WHOLE_CURVES = 60  # of single sites, at 24 kB each for 153 pairs. If there are more, they get fewer points

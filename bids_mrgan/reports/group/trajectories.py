@@ -159,7 +159,8 @@ def _site_curve(axes: Axes, curves: Curves, pair: int, look: Look, *, marked: bo
 
 
 def _plain_dots(axes: Axes, ages: np.ndarray, values: np.ndarray) -> None:
-    axes.scatter(ages, values, 7, color=GREY, linewidths=0, alpha=0.5, rasterized=len(ages) > 100)
+    """In one flat colour, which makes a far smaller file than translucent dots do."""
+    axes.scatter(ages, values, 6, color="#b9bfc8", linewidths=0, antialiased=False, rasterized=len(ages) > 20)
 
 
 def _limit(axes: Axes, values: np.ndarray) -> None:
