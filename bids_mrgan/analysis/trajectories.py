@@ -12,9 +12,9 @@ from ..stats.linear import LinearModel
 ALL_SITES = "all"
 MIN_SUBJECTS = 6  # with fewer, a band is wider than any curve could be
 POINTS = 30
-# A participant's weight in the curve at their own age is high if it passes both: a third, and the usual rule of
+# A participant's weight in the curve at their own age is high if it passes both: a half, and the usual rule of
 # regression diagnostics, which evenly spread ages stay under.
-_LEVERAGE, _TIMES_USUAL = 0.4, 3
+_LEVERAGE, _TIMES_USUAL = 0.5, 3
 _INSTANT = 1e-4  # years, over which a rate is taken
 
 
