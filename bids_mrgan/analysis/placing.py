@@ -126,6 +126,8 @@ def place_scans(
         stored.check_unharmonized(charts, table, parcels)
     for name in table["name"][~(present := table["source"].map(Path.exists).astype(bool))]:
         store.set_aside(table_result(centiles_path(store.root, name)))
+    if not present.any():
+        return [], notes.warnings
     charts, table = stored.for_atlas(charts, parcels), table[present]
     scans = stored.stored_chart_table(table, found.traits[present], charts, demographics.state_column)
     table, networks = table.reset_index(drop=True), networks_of(parcels)

@@ -1,7 +1,6 @@
 """Growth charts as the command line uses them: a stored model's, and the table of scans that they read."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
@@ -26,14 +25,19 @@ def open_charts(folder: Path) -> Charts:
     """The charts that --model names. If the folder has none, they place no one, and say why."""
     if not chart_path(folder).exists():
         cause = "The model has no growth chart: it is of format version 1, or was saved without one."
-        return Charts("", [], absent={"": f"{cause} {_REFIT}"})
+        return _none(f"{cause} {_REFIT}")
     charts = load_charts(folder)
     if holds_only_a_chart(folder):
         if charts.method != "raw":
             raise DataError(f"The chart in {folder} is of harmonized matrices, and model.json is missing. Copy it too.")
     elif charts.provenance.get("model_id") != model_id(folder):
-        return Charts("", [], absent={"": f"The growth chart in the model's folder is another model's. {_REFIT}"})
+        return _none(f"The growth chart in the model's folder is another model's. {_REFIT}")
     return charts
+
+
+def _none(reason: str) -> Charts:
+    """Charts of no method, which give every scan that reason."""
+    return Charts("", [], absent={"": reason})
 
 
 def for_atlas(charts: Charts, parcels: Parcels) -> Charts:
@@ -41,7 +45,7 @@ def for_atlas(charts: Charts, parcels: Parcels) -> Charts:
     if not charts.tasks or charts.provenance.get("networks") == list(parcels.networks or ()):
         return charts
     reason = "The atlas's networks are not those of the growth chart. Use the same --atlas-labels as its study did."
-    return replace(charts, tasks={}, absent={"": reason})
+    return _none(reason)
 
 
 def check_unharmonized(charts: Charts, table: pd.DataFrame, parcels: Parcels) -> None:

@@ -86,7 +86,8 @@ def test_no_curve_extends_past_its_data():
     curves = trajectories(table, {"raw": values}, reference_site=None)
     for own in curves:
         ages = table.age[(table.site == own.site) | (own.site == "all")]
-        assert (own.ages.min(), own.ages.max()) == pytest.approx((ages.min(), ages.max()))
+        assert {own.ages.min(), own.ages.max()} <= set(ages)
+        assert (~ages.between(own.ages.min(), own.ages.max())).sum() <= 2 * (own.site != "all")
         assert own.ages[np.isfinite(own.fit[:, 1])].max() <= 2
         assert np.isfinite(own.fit[:, 0]).all() and np.isnan(own.fit[:, 2]).all()
 

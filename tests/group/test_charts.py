@@ -111,6 +111,30 @@ def test_a_model_without_its_own_chart_says_so_and_ranks_no_one(study, model):
     assert contents(study.out / "models" / "combat") == contents(model)
 
 
+def test_a_table_that_lacks_what_the_chart_needs_is_named(study, model):
+    study.change_table(lambda table: table.drop(columns="sex"))
+    assert "depends on sex, which is unknown" in study.participant("--model", model, "--participant-label", CHILD)
+    assert own_tables(study).z.notna().all() and "compared with everyone" in chart_section(study.out, CHILD)
+    study.change_table(lambda table: table.assign(site=np.where(table.participant_id == CHILD, None, table.site)))
+    study.participant("--model", model, "--participant-label", CHILD, code=65)
+    assert not chart_section(study.out, CHILD)
+
+
+def test_without_an_age_a_scan_is_harmonized_but_not_placed(study, model, monkeypatch):
+    monkeypatch.setattr("bids_mrgan.ComBat.reads_covariates", False)  # as the default method
+    monkeypatch.setattr("bids_mrgan.ComBat._transform", lambda _, scans, out: np.copyto(out, scans.fc))
+    study.change_table(lambda table: table.drop(columns="age_months"))
+    assert "Its age and traits could not be read" in study.participant("--model", model, "--participant-label", CHILD)
+    assert study.harmonized() and own_tables(study).z.isna().all()
+
+
+def test_a_chart_is_not_read_with_other_networks(study, model):
+    parcels = read_tsv(labels := study.out / "atlas-Phantom_dseg.tsv")
+    parcels.assign(network=np.roll(parcels.network, 1)).to_csv(labels, sep="\t", index=False)
+    assert "networks are not those of the growth chart" in study.group("--model", model, "--add-sites")
+    assert study.table("networks").z.isna().all() and study.harmonized()
+
+
 def test_patients_do_not_shape_a_chart_that_is_fitted_on_controls(study, tmp_path):
     study.change_table(lambda table: table.assign(group=np.where(table.participant_id == CHILD, "patient", "control")))
     without = study.copy(tmp_path / "without")

@@ -54,7 +54,7 @@ def _judge_stored(plan: GroupPlan, charts: Charts, fc: EdgeFile, raw: np.ndarray
     study, scans, pairs = plan.study, plan.study.chart_scans, len(networks_of(plan.study.parcels).pairs)
     judged = study.table["fit"].to_numpy() & ~np.isin(person_keys(study.table), charts.provenance["fitted_people"])
     z = np.where(judged[:, None], charts.place(values, scans).z, np.nan)
-    new = np.flatnonzero(judged & ~scans["site"].isin(charts.sites) & study.settings.add_sites)
+    new = np.flatnonzero(judged & ~scans["site"].isin(charts.sites) & study.settings.add_sites & bool(charts.tasks))
     errors: dict[str, list[pd.DataFrame]] = {"raw": [], study.charted_method: []}
     for kept, held in centiles.split(study, new) if len(new) else ():
         with suppress(DataError):  # too few are left to learn the site from
