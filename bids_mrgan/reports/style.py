@@ -11,6 +11,7 @@ from urllib.parse import quote
 
 import matplotlib
 from matplotlib.figure import Figure
+from PIL import Image
 
 from ..files.atomic import write_text
 from .colors import GREY, INK
@@ -18,6 +19,7 @@ from .colors import GREY, INK
 DIVERGING = matplotlib.colormaps["RdBu_r"].with_extremes(bad="#bbbbbb")
 SEQUENTIAL = matplotlib.colormaps["viridis"].with_extremes(bad="#bbbbbb")
 
+_LARGE = 80_000  # bytes of base64; colour bars, matrices and views of the cortex are smaller, and stay exact
 _STYLE: dict[Any, Any] = {
     "font.size": 9,
     "axes.titlesize": 10,
@@ -61,7 +63,17 @@ def as_svg(figure: Figure) -> str:
 
 def svg_uri(svg: str) -> str:
     """The `src` of an image. Not base64, which would inflate the pictures inside a second time."""
+    svg = re.sub(r'(?<=image/png;base64,)[^"]+', lambda found: _smaller(found[0]), svg)
     return "data:image/svg+xml;charset=utf-8," + quote(re.sub(r">\s+<", "><", svg), safe=" =:/,;+()")
+
+
+def _smaller(encoded: str) -> str:
+    """A large PNG, which is a cloud of translucent dots, in 256 colours: a third of the size, and alike to the eye."""
+    if len(encoded) < _LARGE:
+        return encoded
+    buffer = io.BytesIO()
+    Image.open(io.BytesIO(base64.b64decode(encoded))).quantize(method=Image.Quantize.FASTOCTREE).save(buffer, "PNG")
+    return base64.b64encode(buffer.getvalue()).decode()
 
 
 def save_svg(figure: Figure, path: Path) -> None:
