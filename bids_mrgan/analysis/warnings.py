@@ -24,6 +24,8 @@ _EFFECT_LOST = 0.8  # of a protected effect is kept, at the top of its interval
 _INDIVIDUAL = 0.9  # a correlation with the raw differences between scans; below it, a fifth of their variance is new
 _WITHOUT_SITES = "Keep site in your models, and check that a finding holds without {}, as `mrgan stats` does."
 _CHECK_RAW = "Repeat your analysis on the raw matrices with site in the model, or try another --method."
+Gaps = dict[str, list[float]]
+"""As `Metrics.gaps`."""
 
 
 class Concern(str):
@@ -56,7 +58,10 @@ def _failures(results: Results) -> Iterator[Concern]:
 
 
 def _harmonization(results: Results) -> Iterator[Concern]:
-    if results.study.methods and not results.metrics:
+    if results.new_site_gaps:
+        name, reference = results.labels[results.main_method], results.study.reference_site
+        yield from gaps_left(name, reference, *new_site_gaps(results), evidence="new-sites")
+    elif results.study.methods and not results.metrics:
         yield Concern(
             "Too few participants could be held out from the fit, so the site effect that is left was not measured.",
             "Keep site in your models, and compare each finding with that of the raw matrices.",
@@ -75,6 +80,12 @@ def _harmonization(results: Results) -> Iterator[Concern]:
         reference = str(results.study.training.reference_site)
         yield from gaps_left(name, reference, results.metrics["raw"].gaps, results.metrics[method].gaps)
         yield from losses(results, method)
+
+
+def new_site_gaps(results: Results) -> tuple[Gaps, Gaps]:
+    """Before and after, for the sites that --add-sites brought in and that only the growth chart could judge."""
+    gaps = results.new_site_gaps
+    return {site: own["raw"] for site, own in gaps.items()}, {s: own[results.main_method] for s, own in gaps.items()}
 
 
 def losses(results: Results, method: str) -> Iterator[Concern]:
@@ -105,7 +116,7 @@ def _covariates(results: Results) -> Iterator[Concern]:
             )
 
 
-def gap_states(before: dict[str, list[float]], after: dict[str, list[float]]) -> dict[str, str]:
+def gap_states(before: Gaps, after: Gaps) -> dict[str, str]:
     """For each site where most of the gap is left, and that is more than chance: what became of it, in words."""
     return {
         site: "larger than before" if gap > before[site][0] else "mostly still there"
@@ -114,9 +125,7 @@ def gap_states(before: dict[str, list[float]], after: dict[str, list[float]]) ->
     }
 
 
-def gaps_left(
-    method: str, reference: str, before: dict[str, list[float]], after: dict[str, list[float]]
-) -> Iterator[Concern]:
+def gaps_left(method: str, reference: str, before: Gaps, after: Gaps, evidence: str = "gaps") -> Iterator[Concern]:
     states = gap_states(before, after)
     for state in sorted(set(states.values())):
         sites = [
@@ -125,7 +134,7 @@ def gaps_left(
         yield Concern(
             f"After {method}, the difference from the site {reference}, in Fisher z, is {state} at {some(sites)}.",
             _WITHOUT_SITES.format("each of them" if len(sites) > 1 else "it"),
-            "gaps",
+            evidence,
         )
 
 

@@ -79,7 +79,9 @@ def test_table_one_and_the_methods_agree_with_the_scans(study, scans):
     assert f"<td>{months.mean():.1f} ({months.std():.1f})</td>" in page
     text = re.search('id="methods-text">(.*?)</p>', page, re.DOTALL)[1]
     moved = f"displacement over 0.8 mm (n = {(scans.mean_fd.drop(LISTED) > 0.8).sum()})"
-    assert all(rule in text for rule in (moved, "exclusion list (n = 1)", "under 120 s of usable data excluded none"))
+    assert all(
+        rule in text for rule in (moved, "exclusion list (n = 1)", "under 120 s of usable data excluded no others")
+    )
     assert page.count("removed a shift and a scale") == 1
 
 

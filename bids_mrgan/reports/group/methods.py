@@ -12,6 +12,7 @@ from ...atlas import catalog
 from ...cohort.models import distinct, fitted_on
 from ...wording import counted
 from ..ages import age_unit, in_unit
+from . import centiles
 
 REFERENCES = {
     "Bell and McCaffrey, 2002": "Bell RM, McCaffrey DF. Bias reduction in standard errors for linear regression with "
@@ -48,11 +49,11 @@ def methods_text(results: Results) -> tuple[str, list[str]]:
         _connectivity(results),
         *_harmonization(results),
         _curves(results),
+        charted := centiles.methods_sentence(results),
     )
     text = " ".join(filter(None, parts))
-    return text, [
-        reference for citation, reference in sorted((REFERENCES | catalog.REFERENCES).items()) if citation in text
-    ]
+    cited = [reference for citation, reference in (REFERENCES | catalog.REFERENCES).items() if citation in text]
+    return text, sorted([*cited, *(centiles.REFERENCES if charted else ())])
 
 
 def _joined(names: Iterable[str]) -> str:
@@ -161,7 +162,7 @@ def _exclusions(results: Results) -> str:
     if not rules:
         return f"Scans were screened for {_joined(unmet)}, and none was excluded." if unmet else "No scan was excluded."
     text = f"Of {counted(len(scans), 'scan')} found, {len(lost):,} had to be left out, for {_joined(rules)}."
-    return text + (f" Screening for {_joined(unmet)} excluded none." if unmet else "")
+    return text + (f" Screening for {_joined(unmet)} excluded no others." if unmet else "")
 
 
 def _connectivity(results: Results) -> str:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ...analysis.results import Results
-from ...analysis.warnings import effect_of, gap_states, losses
+from ...analysis.warnings import effect_of, gap_states, losses, new_site_gaps
 from ...wording import counted, some
 
 EDGES, WHOLE = "site_effect", "site_effect_whole_matrix"
@@ -37,9 +37,26 @@ def verdict(results: Results) -> Verdict:
         one_site = len(results.sites) == 1
         headline = "With one site there is nothing to harmonize" if one_site else "No harmonized matrices were written"
         return Verdict(headline, "", answers)
+    if not results.metrics and results.new_site_gaps:
+        return _of_new_sites(results)
     if not results.metrics:
         return Verdict("The matrices are harmonized, but the study is too small to tell if that worked", "warning", {})
     return Verdict(*_headline(results), answers)
+
+
+def _of_new_sites(results: Results) -> Verdict:
+    before, after = new_site_gaps(results)
+    states, reference = gap_states(before, after), results.study.reference_site
+    answers = {
+        site: f"In participants who were held out of the fit, its difference from {reference} went from "
+        f"{before[site][0]:.3f} to {gap:.3f} in Fisher z. Chance alone gives up to {chance:.3f}."
+        for site, (gap, chance) in after.items()
+    }
+    if states:
+        return Verdict(f"Harmonization left most of the site effect at {some(states)}", "warning", answers)
+    if all(gap <= chance for gap, chance in before.values()):
+        return Verdict(f"There was no clear site effect to remove at {some(after)}", "", answers)
+    return Verdict(f"Harmonization worked: little or no site effect is left at {some(after)}", "done", answers)
 
 
 def estimate(results: Results, method: str, measure: str, *, interval: str = "") -> str:
@@ -67,7 +84,8 @@ def _is_mostly_left(results: Results, measure: str) -> bool:
 
 
 def _sites_left(results: Results) -> list[str]:
-    return list(gap_states(results.metrics["raw"].gaps, results.metrics[results.main_method].gaps))
+    gaps = results.metrics["raw"].gaps, results.metrics[results.main_method].gaps
+    return [*gap_states(*gaps), *gap_states(*new_site_gaps(results))]
 
 
 def _headline(results: Results) -> tuple[str, str]:
@@ -87,7 +105,11 @@ def _headline(results: Results) -> tuple[str, str]:
         return "Harmonization did not clearly reduce the site effect", "failed"
     if change == 0:
         return f"No clear site effect is left, in a study too small to be sure that it fell{but}", "warning"
-    gone = "most of the site effect is gone" if _is_clear(results, main, EDGES) else "the edges show no site effect"
+    gone = (
+        "most of the site effect is gone"
+        if _is_clear(results, main, EDGES)
+        else "no clear site effect is left in the edges"
+    )
     return f"Harmonization worked: {gone}{but}", "warning" if limits else "done"
 
 
@@ -111,7 +133,7 @@ def _comparison(results: Results, other: str) -> Iterator[str]:
     subject = results.labels[main]
     for measure, where in ((EDGES, "In the edges"), (WHOLE, "In graph measures, such as modularity")):
         own, theirs = (results.measures[method][measure] for method in (main, other))
-        how = ("about as much", "more", "less")[results.compare(main, other, measure)]
+        how = ("neither clearly more nor less", "more", "less")[results.compare(main, other, measure)]
         if np.isfinite(own + theirs):
             yield f"{where}, {subject} leaves {how} ({own:z.1%} against {theirs:z.1%})."
             subject = "it"
@@ -126,7 +148,10 @@ def _left(results: Results) -> Iterator[str]:
     main = results.main_method
     own = results.measures[main]
     small = "A site effect" if _is_mostly_left(results, EDGES) else "A smaller site effect"
-    yield f"{small} remains in the edges." if _is_clear(results, main, EDGES) else "No clear site effect in the edges."
+    remains = "remains" if own[EDGES] > results.margins[main][EDGES] else "may remain"
+    yield (
+        f"{small} {remains} in the edges." if _is_clear(results, main, EDGES) else "No clear site effect in the edges."
+    )
     if _is_clear(results, main, WHOLE):
         worst = max((name for name in WHOLE_MATRIX if name in own), key=own.__getitem__)
         yield (
@@ -134,7 +159,8 @@ def _left(results: Results) -> Iterator[str]:
             f"before), most of all in {WHOLE_MATRIX[worst]} ({own[worst]:z.1%})."
         )
     elif np.isfinite(own[WHOLE]):
-        yield f"No clear site effect in graph measures ({results.measures['raw'][WHOLE]:z.1%} before)."
+        before = results.measures["raw"][WHOLE]
+        yield f"In graph measures it is {own[WHOLE]:z.1%} ({before:z.1%} before), which cannot be told from none."
     if sites := _sites_left(results):
         yield f"Still unlike the site {results.study.training.reference_site}: {some(sites)}."
     yield "Keep site in any model that you fit."

@@ -36,14 +36,14 @@ for (const table of document.querySelectorAll("table.sortable")) {
 }
 
 // A figure that fits the window does not grow when the browser zooms, so it has a button for that.
-for (const frame of document.querySelectorAll("figure > .frame")) {
-  const figure = frame.parentElement, tools = Object.assign(document.createElement("div"), { className: "tools" });
+for (const frame of document.querySelectorAll("figure > .frame, #explorer")) {
+  const figure = frame.closest("figure"), tools = Object.assign(document.createElement("div"), { className: "tools" });
   const add = (textContent, onclick) =>
     tools.appendChild(Object.assign(document.createElement("button"), { type: "button", textContent, onclick }));
-  const enlarge = add("Enlarge", () => (enlarge.textContent = figure.classList.toggle("large") ? "Fit" : "Enlarge"));
-  if (figure.dataset.file) add("Save figure", () => saveFile(frame.querySelector("img").src, figure.dataset.file));
+  const enlarge = add("Enlarge", () => (enlarge.textContent = frame.classList.toggle("large") ? "Fit" : "Enlarge"));
+  if (figure?.dataset.file) add("Save figure", () => saveFile(frame.querySelector("img").src, figure.dataset.file));
   frame.querySelector("img")?.addEventListener("click", () => enlarge.click());
-  figure.prepend(tools);
+  (figure?.firstElementChild ?? frame).before(tools);
 }
 
 {
