@@ -83,7 +83,7 @@ def _train_and_test(table: pd.DataFrame, settings: Evaluation, target: Target) -
     if (shared := train & table["cluster"].isin(table["cluster"][test]).to_numpy()).any():
         LOGGER.info(
             "Left out of training: %s of people who are in the test, or whose relatives are.",
-            counted(shared.sum(), "scan"),
+            counted(int(shared.sum()), "scan"),
         )
     train &= ~shared
     _check_size(table, train, train_sites, "train", MIN_TRAIN_CLUSTERS)

@@ -113,10 +113,13 @@ def _claim(effect: Effect) -> str:
 def _strongest(found: Findings, units: Units) -> Iterator[str]:
     table, noun = (found.networks, "network pair") if len(found.networks) > 1 else (found.edges, "edge")
     size = "mean slope" if units.effect.on_curve else "estimate"
+    # An F test covers more than the one estimate, whose interval may well hold zero.
+    tested = "the whole curve" if units.effect.on_curve else "all the groups"
+    link = ", with" if found.fitted.terms == 1 else f". The test of {tested} has"
     for _, best in table.dropna(subset="p").nsmallest(1, "p").iterrows():
         yield (
             f"The {noun} with the smallest p is {row_name(best)}. Its {size} ({units.label}) is "
-            f"{units.interval(best, ' (95% interval ')}, with a family-wise p of {p_text(best.p_fwe)}."
+            f"{units.interval(best, ' (95% interval ')}{link} a family-wise p of {p_text(best.p_fwe)}."
         )
 
 
