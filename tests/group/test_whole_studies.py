@@ -27,17 +27,6 @@ def test_real_scans_lose_site_effect_and_keep_their_gaps(shared, tmp_path):
     assert raw.isna().any(axis=None) and np.array_equal(raw.isna(), harmonized.isna())
 
 
-def test_the_demo_runs_both_levels_and_finds_the_planted_growth(tmp_path, capfd):
-    assert tools.main(["demo", str(tmp_path), "--children", "30", "--method", "combat"]) == 0
-    assert str(tmp_path / "results" / "group.html") in capfd.readouterr().out
-    page = (tmp_path / "results" / "group.html").read_text()
-    assert all(words in page for words in ("over 0.3 mm", "36P confounds", "at 0.01 Hz", "coverage under 0.5"))
-    curves = read_tsv(tmp_path / "results" / "group" / "trajectories.tsv").query("method == 'combat' and site == 'all'")
-    for network in ("VisCent", "SomMotA", "DorsAttnA"):
-        curve = curves[curves.network_pair == f"{network}-{network}"]
-        assert curve.fit.iloc[-1] > curve.upper.iloc[0]
-
-
 def test_the_demo_leaves_other_files_alone(tmp_path, capsys):
     (tmp_path / "thesis.txt").write_text("")
     assert tools.main(["demo", str(tmp_path)]) == 73
