@@ -72,8 +72,8 @@ def make_study(folder: Path, scans: int, sites: int, size: int, effect: str) -> 
 
 def usual_script(out: Path) -> None:
     """What a researcher writes: read, neuroCombat with age and sex, and write."""
-    scans = pd.read_csv(out / "group" / "scans.tsv", sep="\t").query("status == 'used'")
-    files = [next(out.glob(f"{name.partition('_')[0]}/**/{name}_*desc-fisherz*relmat.tsv")) for name in scans["scan"]]
+    scans = pd.read_csv(out / "group" / "scans.tsv", sep="\t").query("status == 'done'")
+    files = [next(out.glob(f"{name.partition('_')[0]}/**/{name}_*stat-fisherz_relmat.tsv")) for name in scans["scan"]]
     frames = [pd.read_csv(file, sep="\t", index_col=0) for file in files]
     upper = np.triu_indices(len(frames[0]), 1)
     edges = np.nan_to_num([frame.to_numpy()[upper] for frame in frames])
