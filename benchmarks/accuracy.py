@@ -29,7 +29,22 @@ VARIANTS = {
     # The published losses, at a small size. At the paper's learning rate so small a network hardly moves.
     "published": Preset(encoder=(2, 32), decoder=(1, 32), discriminator=(1, 32), epochs=10, rate=1e-3),
 }
-METHODS = {"combat": ComBat, "covbat": CovBat, "transport": Transport} | {
+
+
+class Raw:
+    """No harmonization."""
+
+    def __init__(self, **settings):
+        pass
+
+    def fit(self, *arguments, **keywords):
+        return self
+
+    def transform(self, fc, *arguments, **keywords):
+        return fc
+
+
+METHODS = {"raw": Raw, "combat": ComBat, "covbat": CovBat, "transport": Transport} | {
     name: partial(MRGAN, preset=preset) for name, preset in VARIANTS.items()
 }
 
