@@ -103,6 +103,6 @@ def qcfc_measures(quality: Quality, lengths: np.ndarray) -> dict[str, float]:
     placed = known & np.isfinite(lengths)
     if placed.sum() > 2:
         measures["qcfc_distance"] = float(
-            pd.DataFrame({"mm": lengths, "r": quality.qcfc})[placed].rank().corr().iloc[0, 1]
+            pd.DataFrame({"mm": lengths, "r": quality.qcfc})[placed].rank().corr().to_numpy()[0, 1]
         )
     return measures

@@ -3,6 +3,7 @@ import os
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +13,8 @@ from browser import opened
 from preprocessed import Phantom, signals, write_table
 
 from bids_mrgan.derivatives.names import matrix_path
+from bids_mrgan.derivatives.records import RunRecord, ScanRecord, read_records, write_record
+from bids_mrgan.reports.subject.page import write_subject_report
 from bids_mrgan.workflows.cli.app import main
 
 
@@ -72,6 +75,34 @@ def test_a_stored_model_is_applied_at_the_participant_level(fitted, tmp_path, ca
     assert fitted.run_series(*options) == 65
     assert "Z" in capsys.readouterr().err
     assert fitted.run_series("--model", tmp_path) == 66
+
+
+def test_a_page_shows_the_groups_row_only_for_the_scan_that_it_was_made_from(fitted):
+    assert "Beside the scans of B" in (fitted.out / "sub-3.html").read_text()
+    (record,) = read_records(fitted.out, "sub-3")
+    write_record(fitted.out, replace(record, frames_kept=record.frames_kept - 1))
+    page = write_subject_report(fitted.out, "sub-3").read_text()
+    assert "Beside the scans" not in page and "Run the group level" in page
+
+
+def test_a_reference_scan_has_an_explanation_in_place_of_a_blank_difference(fitted):
+    raw, harmonized = (matrix_path(fitted.out, "sub-3_task-rest", "Cubes", method) for method in (None, "combat"))
+    assert "ComBat minus raw" in (fitted.out / "sub-3.html").read_text()
+    shutil.copyfile(raw, harmonized)
+    sidecar = harmonized.with_suffix(".json")
+    sidecar.write_text(json.dumps(json.loads(sidecar.read_text()) | {"ReferenceSite": "B"}))
+    page = write_subject_report(fitted.out, "sub-3").read_text()
+    assert "minus raw" not in page and "its site is the reference" in page
+
+
+def test_too_few_degrees_of_freedom_are_not_rounded_up_to_enough(tmp_path):
+    reason = "It leaves 9 degrees of freedom; 10 are needed."
+    run = RunRecord("sub-1_task-a", "excluded", reason, degrees_of_freedom=10.0)  # 9.96, as a record stores it
+    settings = {"strategy": "input"}
+    write_record(
+        tmp_path, ScanRecord(run.run, "excluded", reason, denoising=settings, degrees_of_freedom=10, runs=(run,))
+    )
+    assert write_subject_report(tmp_path, "sub-1").read_text().count("degrees of freedom") == 1
 
 
 def test_the_output_of_both_levels_passes_the_bids_validator(fitted):

@@ -102,7 +102,7 @@ def qcfc_figure(results: Results) -> Figure | None:
         axes.hexbin(lengths, values, gridsize=(50, 16), cmap="Blues", mincnt=1, linewidths=0.1, rasterized=True)
         bins = (
             pd.DataFrame({"length": lengths, "r": values})
-            .groupby(pd.qcut(lengths, 15, duplicates="drop"), observed=True)
+            .groupby(pd.qcut(pd.Series(lengths), 15, duplicates="drop"), observed=True)
             .mean()
         )
         axes.axhline(0, color=INK, linewidth=0.8)

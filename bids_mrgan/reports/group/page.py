@@ -50,8 +50,8 @@ def write_group_report(
         concerns=list(map(as_concern, (*warnings, *results.study.notes.warnings))),
         counts=results.scans["status"].value_counts().to_dict(),
         tables={
-            "groups": tables.cohort_table(described, groups, look, by_site=False),
-            "sites": tables.cohort_table(described, groups, look, by_site=True),
+            "groups": tables.cohort_table(described, groups.columns, look, by_site=False),
+            "sites": tables.cohort_table(described, groups.columns, look, by_site=True),
             "balance": tables.balance_table(list(group_balances(results.scans, groups))),
             "design": tables.design_table(results),
             "processing": tables.processing_table(results.table),

@@ -1,11 +1,13 @@
 """The list of every scan, which templates/scans.js filters, sorts and draws."""
 
 import re
-from functools import cache
+from functools import partial
 from os.path import relpath
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
+
+import pandas as pd
 
 from ...analysis.results import Results
 from ...analysis.review import LISTED, exclusion_entry, rule_of
@@ -35,7 +37,7 @@ def scan_list(results: Results, look: Look, out_dir: Path) -> dict[str, Any]:
         note=notes.reindex(scans.index).astype(object).where(scans["status"] == "done", scans["reason"]),
         rule=lost["rule"].map(rules.index.get_loc).astype("Int64"),
         listed=listed,
-        page=list(map(cache(lambda *scan: _link(out_dir, *scan)), scans["root"], scans["participant_id"])),
+        page=pd.Series(map(partial(_link, out_dir), scans["root"], scans["participant_id"]), scans.index, object),
     )
     cells = table.astype(object)
     return {
