@@ -1,7 +1,6 @@
 """A study's growth charts: fitting them, their centile curves, and judging them on people that they did not see."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import product
 from typing import Any
@@ -16,7 +15,6 @@ from ..charts.storage import Charts
 from ..cohort.folds import FOLDS
 from ..cohort.models import record_scans
 from ..cohort.study import Study
-from ..errors import DataError
 from ..stats.design import MIN_SITE_PARTICIPANTS, age_grid, subject_folds
 from .metrics import GAP_QUANTILE
 from .networks import Networks, mean_of_present
@@ -87,8 +85,7 @@ def expected_values(charts: Charts, scans: pd.DataFrame, site: str) -> np.ndarra
     found = np.full((len(scans), len(charts.measures)), np.nan)
     for task, chart in charts.tasks.items():
         moved = scans.assign(site=site if site in chart.sites else AVERAGE_SITE)
-        with suppress(DataError):
-            rows = (scans["task"] == task).to_numpy() & (chart.reasons(moved) == "").to_numpy()
+        if (rows := (scans["task"] == task).to_numpy() & (chart.reasons(moved) == "").to_numpy()).any():
             found[rows] = np.average(chart.values_at(nodes[:, None, None], moved[rows]), 0, weights)
     return found
 

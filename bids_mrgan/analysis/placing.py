@@ -17,7 +17,7 @@ from ..charts.chart import GrowthChart, Placement
 from ..charts.storage import Charts
 from ..cohort import charts as stored
 from ..cohort.chart_files import centiles_path, chart_path, holds_only_a_chart
-from ..cohort.datasets import main_dataset
+from ..cohort.datasets import Dataset, main_dataset
 from ..cohort.matrices import MatrixFiles, chunks
 from ..cohort.models import digest, refuse_unknown_sites
 from ..cohort.scan_table import ScanTable, Wanted, read_scan_table
@@ -115,12 +115,14 @@ def place_scans(
     """
     charts, notes = stored.open_charts(folder), Notes()
     model = None if holds_only_a_chart(folder) else open_model(folder)
-    method, records = model and model.method, [record for record in records if record.status == "done"]
+    method, records = model.method if model else None, [record for record in records if record.status == "done"]
     if not records:
         return [], []
     parcels, sites = read_parcels(store.root, records), model.sites_ if model else charts.sites
     found, no_age = _read_tables(records, main_dataset(bids_dir, store.root, demographics), charts, sites, notes)
-    table = found.table.assign(source=[matrix_path(store.root, one.scan, one.atlas, method) for one in records])
+    table = found.table.assign(
+        source=np.array([matrix_path(store.root, one.scan, one.atlas, method) for one in records])
+    )
     if not model:
         refuse_unknown_sites(sites, table["site"].dropna())
         stored.check_unharmonized(charts, table, parcels)
@@ -154,11 +156,11 @@ def place_scans(
 
 
 def _read_tables(
-    records: Sequence[ScanRecord], dataset: Any, charts: Charts, sites: Sequence[str], notes: Notes
+    records: Sequence[ScanRecord], dataset: Dataset, charts: Charts, sites: Sequence[str], notes: Notes
 ) -> tuple[ScanTable, str]:
     """The scans, and why their ages cannot be read. Harmonizing may need none, so that is no error."""
     state = dataset.demographics.state_column
-    optional = (*stored.traits_of(charts), *[state] * bool(state and charts.tasks))
+    optional = (*stored.traits_of(charts), *([state] if state and charts.tasks else ()))
     wanted = Wanted(optional=optional, ages=bool(charts.tasks), sites=tuple(sites))
     try:
         return read_scan_table([(dataset, records)], wanted, notes), ""

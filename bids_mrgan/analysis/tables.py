@@ -115,7 +115,7 @@ def _placed(results: Results, *, overall: bool) -> pl.DataFrame:
     for method, summary in results.summaries.items():
         none = np.full_like(summary.charted, np.nan)
         placed = results.placements.get(method) or Placement(none, none, [_NOT_CHARTED] * len(none))
-        rows = {"scan": results.table["scan"].tolist(), "method": method}
+        rows: dict[str, Any] = {"scan": results.table["scan"].tolist(), "method": method}
         rows |= {"reason": pl.Series([own or None for own in placed.reasons], dtype=pl.String)} if overall else {}
         values = {"mean_z": summary.charted[:, part] if overall else summary.network_means}
         values |= placement_columns(placed.z[:, part], placed.margin[:, part])
@@ -136,8 +136,8 @@ def _chart_tables(results: Results) -> Iterator[tuple[str, pl.DataFrame]]:
         table = pl.concat(parts, how="diagonal").filter(pl.col("value").is_not_nan())
         table = table.select(*labels, pl.exclude(*labels, "age", "centile", "value"), "age", "centile", "value")
         yield "centiles", table.sort(table.columns[:-1])
-    if len(table := results.calibration):
-        frame = pl.DataFrame({"method": results.study.charted_method} | table.round(5).to_dict("list"))
+    if len(results.calibration):
+        frame = pl.DataFrame({"method": results.study.charted_method} | results.calibration.round(5).to_dict("list"))
         yield "calibration", frame.select("method", "task", pl.exclude("method", "task"))
 
 

@@ -32,8 +32,8 @@ def calibration(z: np.ndarray, scans: pd.DataFrame) -> pd.DataFrame:
     z, scans = z[placed], scans[placed].reset_index(drop=True)
     thirds = np.ceil(3 * scans["age"].rank(pct=True)).astype(int).astype(str)
     rows = []
-    for by, groups in {"all": pd.Series("all", scans.index), "site": scans["site"], "age": thirds}.items():
-        for group, own in scans.groupby(groups):
+    for by, groups in {"all": ["all"] * len(scans), "site": scans["site"], "age": thirds}.items():
+        for group, own in scans.groupby(np.asarray(groups)):
             sizes, figures = (own["cluster"].nunique(), len(own)), _figures(z[own.index], own["cluster"])
             rows.append((by, group, *sizes, *figures, own["age"].min(), own["age"].max()))
     return pd.DataFrame(rows, columns=[*COLUMNS, "age_from", "age_to"])

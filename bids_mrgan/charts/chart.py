@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -235,7 +235,7 @@ def _checked(scans: pd.DataFrame, values: ArrayLike, covariates: Sequence[str]) 
         raise DataError(f"The table of scans has no column {absent[0]!r}, which the chart needs.")
     if numbers.ndim != 2 or len(numbers) != len(scans):
         raise DataError(f"The values have shape {numbers.shape}, and need a row for each of {len(scans)} scans.")
-    defaults = {"site": "one", "cluster": range(len(scans)), FRAMES: np.nan}
+    defaults: dict[str, Any] = {"site": "one", "cluster": range(len(scans)), FRAMES: np.nan}
     scans = scans.reset_index(drop=True).assign(**{name: own for name, own in defaults.items() if name not in scans})
     scans = scans.astype({"age": float, "site": str, FRAMES: float})
     return scans, np.where(np.isfinite(numbers), numbers, np.nan)

@@ -89,7 +89,7 @@ class Charts:
 
     def save(self, folder: str | PathLike[str]) -> Path:
         """Write chart.safetensors in `folder`, for `load_charts`."""
-        arrays, tasks = {}, []
+        arrays, tasks = dict[str, np.ndarray](), []
         for place, (task, chart) in enumerate(self.tasks.items()):
             own = {name: getattr(chart, name) for name in _ARRAYS} | vars(chart.posterior)
             arrays |= {f"{place}/{name}": np.ascontiguousarray(array) for name, array in own.items()}
@@ -123,8 +123,7 @@ def _restore(stored: dict[str, Any], arrays: dict[str, np.ndarray], place: int) 
     return GrowthChart(
         terms=Terms(**stored["terms"]),
         posterior=Posterior(**{own.name: arrays[f"{place}/{own.name}"] for own in fields(Posterior)}),
-        **{name: stored[name] for name in _VALUES},
-        **{name: arrays[f"{place}/{name}"] for name in _ARRAYS},
+        **{name: stored[name] if name in _VALUES else arrays[f"{place}/{name}"] for name in (*_VALUES, *_ARRAYS)},
     )
 
 

@@ -83,11 +83,11 @@ class Terms:
             found[scans[name].isna()] = f"It has no {name}, which the chart depends on."
         for name, levels in self.shares.items():
             odd = scans[name].notna() & ~scans[name].isin(list(levels))
-            found[odd] = [
+            found.loc[odd] = [
                 f"Its {name} is {own!r}, and the chart has only {listed(levels)}." for own in scans[name][odd]
             ]
         outside = ~scans["age"].between(low, high)
-        found[outside] = [
+        found.loc[outside] = [
             f"Its corrected age, {age:.3g} years, is outside the chart's ages of {low:.3g} to {high:.3g} years."
             for age in scans["age"][outside]
         ]

@@ -87,7 +87,7 @@ def harmonize(plan: GroupPlan, model: Path, raw: Path) -> tuple[Path, list[Path]
     is_asked = method in plan.study.methods
     waiting = np.isin(range(len(files)), scans.missing(plan.store)) if is_asked else np.ones(len(files), bool)
     if is_asked and waiting.any():
-        LOGGER.info("Harmonizing %s with %s", counted(waiting.sum(), "scan"), scans.model.label)
+        LOGGER.info("Harmonizing %s with %s", counted(int(waiting.sum()), "scan"), scans.model.label)
 
     def harmonized() -> Chunks:
         """Those that were written before are read back, so that the edges are exactly what the TSV files hold."""
@@ -169,7 +169,7 @@ def write_report(
             {method: load(Metrics, file) for method, file in scores.items()},
             {model.method: model for model in map(open_model, models)},
             given | {method: load_charts(file.parent) for method, file in zip(plan.charted, charts, strict=True)},
-            held_out and load(HeldOut, held_out),
+            load(HeldOut, held_out) if held_out else None,
         )
         warnings = find_warnings(results)
         files = [*write_tables(out / "group", results), *write_group_report(out, results, warnings)]

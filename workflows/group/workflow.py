@@ -200,9 +200,11 @@ class WriteGroupReport(SimpleInterface):
 
     def _run_interface(self, runtime: Any) -> Any:
         plan, inputs = read_pickle(self.inputs.plan), self.inputs
-        measures = map(_paths, (inputs.summaries, inputs.metrics, inputs.models, inputs.charts))
+        summaries, metrics, models, chart_files = map(
+            _paths, (inputs.summaries, inputs.metrics, inputs.models, inputs.charts)
+        )
         held_out = Path(inputs.held_out_charts) if inputs.held_out_charts else None
-        study = steps.write_report(plan, Path(inputs.quality), *measures, held_out)
+        study = steps.write_report(plan, Path(inputs.quality), summaries, metrics, models, chart_files, held_out)
         self._results |= {
             "study": study,
             "out_dir": plan.store.root,

@@ -62,7 +62,7 @@ def _shown(out_dir: Path, participant_id: str) -> tuple[list[Json], Json]:
     for folder, _, names in os.walk(out_dir / participant_id):
         files = (sidecar_path(Path(folder, name)) for name in names if name.endswith(CENTILES_ENDING))
         sources += [_read(file).get("Drawing", {}) for file in files]
-    visits, sheets = {}, {}
+    visits, sheets = dict[str, Json](), Json()
     for source in sources:
         for visit in source.get("visits", {}).get(participant_id, ()):
             visits[visit["scan"]] = visit
@@ -143,7 +143,7 @@ def _axes(ages: np.ndarray, low: float, high: float, x: Callable[..., Any], y: C
     yield draw.line([(_LEFT, _TOP), (_LEFT, bottom), (_PANEL - _RIGHT, bottom)], GREY)
     yield draw.text(f"Age ({unit})", (_LEFT + _PANEL - _RIGHT) / 2, bottom + 31, "middle")
     last = -np.inf
-    for tick in _ticks(*convert(ages[[0, -1]]), 12):
+    for tick in _ticks(convert(ages[0]), convert(ages[-1]), 12):
         if (place := x(np.interp(tick, convert(ages), ages))) > last + 30:
             yield draw.line([(place, bottom), (place, bottom + 4)]) + draw.text(
                 f"{tick:g}", place, bottom + 13, "middle"
