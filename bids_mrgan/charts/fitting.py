@@ -21,6 +21,7 @@ _LONGEST_STEP = 0.5  # in log spread, skew or log tail: the quadratic approximat
 _SITE_CENTRE_SD = 10.0
 _SITE_SPREAD_SD = 0.3  # of the log spread that a site's measures share: most sites are within a factor of 1.35
 _OWN_SPREAD_SD = 0.1  # the guess for how far one measure's is from that
+_MOST_GUESSES = 4  # the largest prior SD for a term of the spread or shape. Clear data still overrule it
 _FIXED = 1e-10  # a prior variance that holds a coefficient at zero
 _BORROWED = 2.0  # degrees of freedom that a measure's prior variance takes from the other measures'
 
@@ -259,6 +260,8 @@ def _priors(coefficients: np.ndarray, freedom: np.ndarray, layout: Layout, indep
     """(measures, k): each coefficient's prior variance. `freedom` is the share of it that the data decide."""
     together = layout.block[:, None] == layout.block
     found = _variance(np.square(coefficients) @ together, freedom @ together, layout.guess, independent)
+    # Without a limit, the spread can shrink to nothing around a few scans that the centre passes through.
+    found = np.where(layout.parameter == CENTRE, found, np.minimum(found, (_MOST_GUESSES * layout.guess) ** 2))
     # Tails are never lighter than normal ones: that fits the bulk a little better, and gives a rare scan a z of 15.
     found[(layout.parameter == TAIL) & (coefficients > 0)] = _FIXED
     return np.where(layout.guess == FREE, FREE**2, found)

@@ -120,11 +120,9 @@ def load_charts(folder: str | PathLike[str]) -> Charts:
 
 
 def _restore(stored: dict[str, Any], arrays: dict[str, np.ndarray], place: int) -> GrowthChart:
-    return GrowthChart(
-        terms=Terms(**stored["terms"]),
-        posterior=Posterior(**{own.name: arrays[f"{place}/{own.name}"] for own in fields(Posterior)}),
-        **{name: stored[name] if name in _VALUES else arrays[f"{place}/{name}"] for name in (*_VALUES, *_ARRAYS)},
-    )
+    own = {name: stored[name] for name in _VALUES} | {name: arrays[f"{place}/{name}"] for name in _ARRAYS}
+    posterior = Posterior(**{part.name: arrays[f"{place}/{part.name}"] for part in fields(Posterior)})
+    return GrowthChart(terms=Terms(**stored["terms"]), posterior=posterior, **own)
 
 
 def _digest(arrays: dict[str, np.ndarray]) -> str:

@@ -78,21 +78,21 @@ class Terms:
 
     def reasons(self, scans: pd.DataFrame) -> pd.Series:
         """Why each scan cannot be placed, or "" if it can."""
-        (low, high), found = self.ages, pd.Series("", scans.index, dtype=object)
+        (low, high), found = self.ages, np.full(len(scans), "", object)
         for name in self.numbers:
             found[scans[name].isna()] = f"It has no {name}, which the chart depends on."
         for name, levels in self.shares.items():
             odd = scans[name].notna() & ~scans[name].isin(list(levels))
-            found.loc[odd] = [
+            found[odd] = [
                 f"Its {name} is {own!r}, and the chart has only {listed(levels)}." for own in scans[name][odd]
             ]
         outside = ~scans["age"].between(low, high)
-        found.loc[outside] = [
+        found[outside] = [
             f"Its corrected age, {age:.3g} years, is outside the chart's ages of {low:.3g} to {high:.3g} years."
             for age in scans["age"][outside]
         ]
         found[scans["age"].isna()] = "It has no age."
-        return found
+        return pd.Series(found, scans.index, dtype=object)
 
     def columns(self, scans: pd.DataFrame) -> np.ndarray:
         """(scans, columns): a constant, a line and bends in age, the covariates and their products with that line,

@@ -173,6 +173,14 @@ def test_wild_values_and_a_single_age_do_not_break_the_fit():
         GrowthChart.fit(values[:19], scans[:19])
 
 
+def test_the_spread_does_not_bend_around_one_wild_value_in_a_tiny_study():
+    rng, scans = np.random.default_rng(11), pd.DataFrame({"age": np.repeat([0.0, 1.0, 2.0], [9, 2, 9])})
+    values = rng.normal(size=(20, 2))
+    values[9, 1] = 250
+    placed = GrowthChart.fit(values, scans).place(values, scans)
+    assert np.isfinite(placed.margin).all() and placed.z[9, 1] > 2 and placed.margin.max() < 4
+
+
 def test_stored_charts_place_alike_and_a_damaged_file_is_named(chart, tmp_path):
     values, scans, _ = study(np.random.default_rng(9), 6, 40)
     path = Charts("raw", list(map(str, range(40))), {"rest": chart}).save(tmp_path)
