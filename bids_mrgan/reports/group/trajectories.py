@@ -19,6 +19,7 @@ from .parts import Look, note
 
 _MOST_TASKS = 6  # with figures each; the explorer has them all
 _MOST_SITES, _SITES_A_ROW = 40, 5  # with a panel each; likewise
+_MOST_JOINED = 100
 _BAND = "Band: pointwise 95% confidence interval"
 
 
@@ -83,8 +84,7 @@ def trajectory_figure(results: Results, look: Look, task: str) -> Figure:
         row[0].set_ylabel(f"{results.networks.label(pair)} (mean z)")
         for axes, (method, summary) in zip(row, results.summaries.items(), strict=True):
             points = np.column_stack([ages, summary.network_means[rows, pair]])
-            style: dict[str, Any] = {"colors": GREY, "linewidths": 0.4, "alpha": 0.35, "rasterized": len(rows) > 500}
-            axes.add_collection(LineCollection([points[own] for own in visits], zorder=1, **style))
+            _join_visits(axes, [points[own] for own in visits])
             if few:
                 look.scatter(axes, scans["site"], points[:, 0], points[:, 1], 0.55 if len(rows) < 500 else 0.35)
             else:
@@ -156,6 +156,12 @@ def _site_curve(axes: Axes, curves: Curves, pair: int, look: Look, *, marked: bo
         style = {"color": look.colors[curves.site], "marker": look.markers[curves.site], "markevery": [0, -1]}
         style |= {"markeredgecolor": INK, "markeredgewidth": 0.6}
     axes.plot(look.ages(curves.ages), curves.fit[:, pair], zorder=4, **style)
+
+
+def _join_visits(axes: Axes, paths: list[np.ndarray]) -> None:
+    """Those of some children, if there are many: hundreds of crossing lines are a grey field, and take megabytes."""
+    some = paths[:: 1 + len(paths) // _MOST_JOINED]
+    axes.add_collection(LineCollection(some, colors=GREY, linewidths=0.4, alpha=0.35, zorder=1))
 
 
 def _plain_dots(axes: Axes, ages: np.ndarray, values: np.ndarray) -> None:
