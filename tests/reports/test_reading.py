@@ -85,12 +85,15 @@ def test_table_one_and_the_methods_agree_with_the_scans(study, scans):
     assert page.count("removed a shift and a scale") == 1
 
 
-def test_the_worst_scans_can_be_reviewed_and_their_file_excludes_them(study, scans, tmp_path):
+def test_the_worst_scans_can_be_reviewed_and_their_file_excludes_them(study, scans, tmp_path, monkeypatch):
     done = scans[scans.status == "done"]
     worst = done.mean_fd.nlargest(3).index.tolist()
     with opened(study.out / "group.html") as page:
         page.select_option("#scan-controls [name=show]", "done")
         page.click("#scan-table th:has-text('Mean FD')")
+        page.click("#scans-next")
+        assert column(page, 2) == done.mean_fd.nlargest(50).index[25:].tolist()
+        page.click("#scans-previous")
         assert column(page, 2)[:3] == worst
         for scan, go_back in ((worst[0], page.go_back), (worst[1], lambda: page.click(":target ~ p a"))):
             (link := page.locator(f"#scan-table a:text-is('{scan}')")).scroll_into_view_if_needed()
@@ -113,6 +116,7 @@ def test_the_worst_scans_can_be_reviewed_and_their_file_excludes_them(study, sca
             page.click("#scan-controls [name=save]")
         saving.value.save_as(tmp_path / "exclude.txt")
 
+    monkeypatch.setattr("bids_mrgan.reports.group.page._figures", lambda *_: ())  # most of a small run
     again = study.copy(tmp_path / "again")
     assert f"Using {len(done) - 2} of" in again.group(*OPTIONS, "--exclude", tmp_path / "exclude.txt")
     reasons = again.table("scans").set_index("scan").reason
