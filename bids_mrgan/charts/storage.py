@@ -120,7 +120,8 @@ def load_charts(folder: str | PathLike[str]) -> Charts:
 
 
 def _restore(stored: dict[str, Any], arrays: dict[str, np.ndarray], place: int) -> GrowthChart:
-    own = {name: stored[name] for name in _VALUES} | {name: arrays[f"{place}/{name}"] for name in _ARRAYS}
+    own = {name: stored[name] for name in _VALUES}
+    own.update({name: arrays[f"{place}/{name}"] for name in _ARRAYS})
     posterior = Posterior(**{part.name: arrays[f"{place}/{part.name}"] for part in fields(Posterior)})
     return GrowthChart(terms=Terms(**stored["terms"]), posterior=posterior, **own)
 
