@@ -19,11 +19,12 @@ _UNITS = {"days": "d|days?", "weeks": "w|wks?|weeks?", "months": "m|mos?|mons?|m
 _UNIT = "|".join(_UNITS.values())
 _KINDS = {
     "corrected": r"(?<!not )(?<!non )(corrected|adjusted|corr|adj)(?! gestational| ga\b)|due date|edd|postterm",
-    "postmenstrual": r"postmenstrual|pma|cga|ga|gest|gestation|gestational",
+    "postmenstrual": r"postmenstrual|pma|cga|e?ga|gest|gestation|gestational",
     "birth": r"chronological|postnatal|pna|(un|not |non )(corrected|adjusted)|(since|from|after) birth",
 }
-_GESTATION = {"ga", "gest", "gestation", "gestational"}
-_BIRTH = {"birth", "delivery"}
+_GESTATION = {"ga", "ega", "gest", "gestation", "gestational"}
+_BIRTH = {"birth", "born", "delivery"}
+_HOW_KNOWN = {"estimated", "est", "completed"}
 _AGE = {"age", "pma", "cga", "pna", *_GESTATION}
 _QUALIFIERS = {"scan", "mri", "since", "from", "birth", "postmenstrual", "postnatal", "chronological"}
 _QUALIFIERS |= {"corrected", "corr", "adjusted", "adj", "uncorrected"}
@@ -39,6 +40,7 @@ _BY_VISIT = (
 def _words(name: str) -> str:
     """As `words`, but `ageinmonths` is three words and `post-menstrual` one."""
     joined = rf"\b(scan|birth|gest|gestational|corrected|adjusted)?(age)(at)?(scan|birth)?(in)?({_UNIT})?\b"
+    joined += r"|\b(birth)?(e?ga|gest|gestation)(at)?(birth)?(weeks|wks?|days)?\b"
     return re.sub(joined, lambda match: " ".join(filter(None, match.groups())), words(name)).replace("post ", "post")
 
 
@@ -48,9 +50,10 @@ def _meaning(name: str) -> set[str]:
 
 
 def is_gestation(name: str) -> bool:
-    """Whether a name such as `birth_age`, `gestational_age` or `GA_weeks` means gestation at birth."""
-    meaning = _meaning(name)
-    return meaning <= _AGE | _BIRTH and bool(meaning & _GESTATION or (meaning & _BIRTH and meaning & _AGE))
+    """Whether a name such as `birth_age`, `gestational_age`, `EGA` or `Weeks at birth` means gestation at birth."""
+    meaning = _meaning(name) - _HOW_KNOWN
+    is_span = meaning & _AGE or not {"weeks", "wks"}.isdisjoint(_words(name).split())
+    return meaning <= _AGE | _BIRTH and bool(meaning & _GESTATION or (meaning & _BIRTH and is_span))
 
 
 def is_age(name: str) -> bool:
@@ -152,7 +155,7 @@ def read_age_column(sheet: Sheet, name: str, asked_kind: str | None, notes: Note
         column = column.with_kind(next(iter(kinds), None), "as the column beside it says")
     column = column.with_kind(None if asked_kind else kind_in(prose), "as its description says")
     texts = sheet.values(name, notes, signed=(column.kind or asked_kind) == "corrected")
-    parsed = {row: _parse(text) for row, text in zip(texts.index, texts, strict=True)}
+    parsed = {row: parse_age(text) for row, text in zip(texts.index, texts, strict=True)}
     if wrong := [row for row, value in parsed.items() if value is None]:
         raise DataError(
             f"{sheet.place(wrong[0])}: {name} is {texts[wrong[0]]!r}, which is not an age. "
@@ -178,7 +181,7 @@ def _beside(sheet: Sheet, name: str, *endings: str) -> pd.Series:
     return cells if all(map(unit_in, set(cells))) else cells.iloc[:0]
 
 
-def _parse(text: str) -> tuple[float, str | None] | None:
+def parse_age(text: str) -> tuple[float, str | None] | None:
     """A number and its own unit, if it has one: `6.5`, `6 months`, `1y 7m`, or weeks and days as `38+4`."""
     if (number := to_number("89" if text == "89+" else text)) is not None:
         return number, None

@@ -10,7 +10,7 @@ from ..errors import DataError
 from ..wording import counted, some
 from .age_columns import GESTATION_WEEKS, AgeColumn, is_age, merge, read_age_column, visit_of
 from .cells import label_key, words
-from .gestation import is_at_scan, read_gestation
+from .gestation import is_at_scan, read_gestation, refuse_unread_gestation
 from .notes import Notes
 from .settings import (
     AGE_KINDS,
@@ -24,6 +24,7 @@ from .sheets import ScanId, Sheet
 
 _EARLIEST_WEEKS = 22  # postmenstrual: the limit of viability
 _NEWBORN_WEEKS = 50  # postmenstrual: studies of newborns end at about 45
+_INFANT = 3  # years: until then, being born weeks early is a large share of the age
 _BIDS_CAP = 89  # years: BIDS writes any greater age as this one
 _OLDEST = 120  # years
 _ADULT = 18  # years: from here on, the time between visits is too short to matter on a curve in log age
@@ -87,6 +88,8 @@ def read_ages(
     years = pd.Series({n: _corrected(age, gestation.get(n), scans[n]) for n, age in ages.items()}, dtype=float)
     from_birth = {number for number, age in ages.items() if age.column.kind == "birth"}
     at_term = from_birth - gestation.keys()
+    if at_term and not gestation:
+        refuse_unread_gestation(sheets, settings, infant=infant or bool(years.min() < _INFANT))
     if from_birth - at_term:
         notes.inform(
             f"Ages since birth are corrected to the due date at 40 weeks, by the gestation in {gestation_name}."

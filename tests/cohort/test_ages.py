@@ -68,6 +68,10 @@ def test_dhcps_layout(tmp_path, flags):
             ({"age_days": SINCE_BIRTH * 7, name: BORN}, {}, {})
             for name in ("birth_age", "gestational_age", "GA_birth", "Gestation (weeks)", "gestational_age_delivery")
         ),
+        *(
+            ({"age_days": SINCE_BIRTH * 7, name: BORN}, {}, {})
+            for name in ("EGA", "Weeks at birth", "born_wks", "GAatBirth", "gaweeks", "Estimated gestational age")
+        ),
         ({"age_weeks": SINCE_BIRTH, "ga_days": BORN * 7}, {}, {}),
         ({"age_weeks": SINCE_BIRTH, "ga": BORN}, {"age_weeks": {"Description": "Not corrected for gestation"}}, {}),
         ({"age_weeks": SINCE_BIRTH, "born": BORN}, {}, {"gestation_column": "born"}),
@@ -93,6 +97,9 @@ def test_every_way_to_give_a_newborns_age_gives_the_same_corrected_age(tmp_path,
         ({"age": [4, 19, 24]}, {"age": {"Description": "Age in months on the day of the scan"}}, {}),
         ({"age": [4 / 12, 19 / 12, 2], "unit": ["NICU"] * 3}, {"age": {"Description": "On the day of the scan"}}, {}),
         ({"age_months": [4, 19, 24], "gestation": ["term"] * 3, "m_age": [30] * 3}, {}, {}),
+        ({"age_months": [4, 19, 24], "maternal_age_at_birth": BORN, "birth_head_circ": BORN}, {}, {}),
+        ({"age_months": [4, 19, 24], "gestational_diabetes": [0, 1, 0], "GAD": BORN}, {}, {}),
+        ({"age_months": [4, 19, 24], "born": BORN}, {}, {"gestation_column": "none"}),
         ({"age_months": [4, 19, 24], "ga": [0, 1, 1]}, {}, {"gestation_column": "none"}),
     ],
 )
@@ -122,6 +129,8 @@ def test_every_way_to_give_an_infants_age_gives_the_same_months(tmp_path, cells,
         ({"age": [4, 2], "age_unit": ["months", ""]}, {}, "line 3: age has no unit"),
         ({"age": [40, 6], "age_unit": ["weeks PMA", "months"]}, {}, "mixes kinds"),
         ({"age_months": [4, 19], "ga": [39, 0]}, {}, "line 3: ga is 0 weeks.*--gestation-column"),
+        ({"age_months": [4, 19], "Born at": ["30+2", 40]}, {}, "--gestation-column 'Born at'"),
+        ({"age_years": [6, 9], "pregnancy_length": [210, 280]}, {}, "--gestation-column pregnancy_length"),
         ({"age_months": [4, 19]}, {"gestation_column": "ga"}, "no column 'ga'"),
         ({"age": [1, 6, 9]}, {"infant": True}, "infant pipeline must.*--age-unit"),
     ],
