@@ -134,7 +134,7 @@ def _centroids(table: Table) -> tuple[tuple[float, ...], ...] | None:
     columns = [column for axis in "xyz" if (column := table.find(axis))]
     if len(columns) < 3 or any(cell.lower() in _EMPTY for column in columns for cell in table.columns[column]):
         return None
-    return tuple(zip(*map(table.numbers, columns), strict=True))
+    return tuple(zip(*(table.numbers(column, small=True) for column in columns), strict=True))
 
 
 def _colors(table: Table) -> tuple[str, ...] | None:

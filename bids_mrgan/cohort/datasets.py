@@ -44,7 +44,7 @@ class Dataset:
     """`root` is its participant-level output, `source` what that was made from, and `target` takes new matrices.
 
     `extras` are its cells in the pool table's other columns, by `column_key`: `<trait>`, `<trait>_column` and
-    `<trait>_values`.
+    `<trait>_values`. `headings` are those columns' names as they were typed.
     """
 
     name: str
@@ -53,6 +53,7 @@ class Dataset:
     target: Path
     demographics: Demographics
     extras: dict[str, str] = field(default_factory=dict)
+    headings: tuple[str, ...] = ()
 
     @property
     def is_pooled(self) -> bool:
@@ -77,9 +78,9 @@ class Dataset:
         return {name_key(own): common.strip() for own, common in pairs}
 
     def unused(self, traits: Iterable[str]) -> list[str]:
-        """The keys of its cells that are about none of `traits`."""
+        """The columns of its cells that are about none of `traits`."""
         used = {column_key(trait + ending) for trait in traits for ending in ("", "_column", "_values")}
-        return sorted(self.extras.keys() - used)
+        return [name for name in self.headings if column_key(name) not in used]
 
 
 def main_dataset(bids_dir: Path, out_dir: Path, demographics: Demographics) -> Dataset:
@@ -127,11 +128,12 @@ def _dataset(table: Table, row: int, main: Dataset) -> Dataset:
     if main.root.is_relative_to(root) and main.root != root:
         raise DataError(f"{place}: the output folder is inside {root}, which is never written to. Move it out.")
     demographics = replace(main.demographics, dataset_name=name, **_options(given, table.path, place))
-    extras = {column_key(column): text for column, text in filled.items() if column not in known}
+    headings = tuple(column for column in filled if column not in known)
+    extras = {column_key(column): filled[column] for column in headings}
     for column, text in filled.items():
         if column_key(column).endswith("values") and not re.fullmatch(rf"{_PAIR}([;,]{_PAIR})*[;,]?", text):
             raise DataError(f"{place}: {column} is {text!r}. Write it as in `0=control; 1=patient`.")
-    return Dataset(name, root, source_of(root), pooled_dir(main.root, name), demographics, extras)
+    return Dataset(name, root, source_of(root), pooled_dir(main.root, name), demographics, extras, headings)
 
 
 def _options(given: dict[str, str], table: Path, place: str) -> dict[str, Any]:

@@ -13,7 +13,7 @@ from ..demographics.sheets import SESSION_COLUMNS, SUBJECT_COLUMNS
 from ..derivatives.names import entity
 from ..errors import DataError
 from ..files.reading import read_text
-from ..files.tables import Table, column_key, is_workbook, read_table
+from ..files.tables import Table, column_key, is_workbook, read_table, read_workbook
 from ..wording import some
 from .scan_table import ScanTable
 
@@ -29,8 +29,11 @@ _ENTITIES = {
     "run": ("run", "run_id", "run_number"),
 }
 _REMARKS = re.compile(r"\b(reasons?|why|notes?|comments?|remarks?|date|rater|reviewer|by|site|dataset|age|sex)\b")
-_LEAVE = re.compile(r"excl\w*|drop(ped)?|removed?|reject(ed)?|omit(ted)?|discard(ed)?|bad|fail(ed)?|unusable")
-_KEEP = re.compile(r"incl\w*|keep|use|usable|accept(ed)?|pass(ed)?|ok|good")
+_NOTES = re.compile(r"\b(notes?|comments?|remarks?)\b")
+_ORDER = r"excl\w*|drop(ped)?|removed?|reject(ed)?|omit(ted)?|discard(ed)?"
+_LEAVE = re.compile(rf"{_ORDER}|bad|fail(ed)?|unusable")
+_VERDICT_WORDS = 2  # a longer note, such as "only two good minutes", may mean the opposite of its one telling word
+_KEEP = re.compile(r"incl\w*|keep|use|usable|accept(ed)?|pass(ed)?|ok(ay)?|good|fine")
 _ANSWERS = dict.fromkeys(("yes", "y", "true", "1", "x"), True) | dict.fromkeys(("no", "n", "false", "0"), False)
 
 
@@ -116,15 +119,20 @@ def _reason(runs: dict[str, bool], listed: dict[str, _Entry], path: Path) -> str
 
 
 def _read_entries(path: Path) -> Iterator[_Entry]:
-    if is_workbook(path):
-        yield from _table_entries(read_table(path, _NAME_COLUMNS))
-        return
-    lines = read_text(path).split("\n")
-    cells = (cell for line in lines for cell in re.split(r"[\t,;|]", line.partition("#")[0]))
-    if {column_key(cell.strip('"')) for cell in cells}.isdisjoint(map(column_key, _NAME_COLUMNS)):
-        yield from (entry for n, line in enumerate(lines, 1) for entry in _line_entries(line, f"{path}, line {n}"))
+    lines = _lines(path)
+    cells = (cell for line in lines.values() for cell in re.split(r"[\t,;|]", line.partition("#")[0]))
+    if lines and {column_key(cell.strip('"')) for cell in cells}.isdisjoint(map(column_key, _NAME_COLUMNS)):
+        yield from (entry for n, line in lines.items() for entry in _line_entries(line, f"{path}, line {n}"))
     else:
         yield from _table_entries(read_table(path, _NAME_COLUMNS))
+
+
+def _lines(path: Path) -> dict[int, str]:
+    """By number. A workbook has them only if one sheet is filled; among several, a header must tell which is meant."""
+    if not is_workbook(path):
+        return dict(enumerate(read_text(path).split("\n"), 1))
+    sheets = list(read_workbook(path).values())
+    return {line: "\t".join(cells) for line, cells in sheets[0]} if len(sheets) == 1 else {}
 
 
 def _line_entries(line: str, place: str) -> Iterator[_Entry]:
@@ -166,9 +174,8 @@ def _verdict_columns(columns: dict[str, set[str | None]], path: Path) -> list[st
     verdicts = [
         name
         for name, values in columns.items()
-        if (_sense(name) is not None and not _REMARKS.search(words(name)))
-        or any(_KEEP.fullmatch(value.casefold()) for value in values if value)
-    ]
+        if not _REMARKS.search(words(name)) and (_sense(name) is not None or _says_keep(values))
+    ] or [name for name, values in columns.items() if _says_keep(values) or _notes_decide(name, values)]
     unclear = [name for name, values in columns.items() if len(values) > 1 and not _REMARKS.search(words(name))]
     if unclear and not verdicts:
         raise DataError(
@@ -176,6 +183,17 @@ def _verdict_columns(columns: dict[str, set[str | None]], path: Path) -> list[st
             "or no in each row, or remove that one."
         )
     return verdicts
+
+
+def _says_keep(values: set[str | None]) -> bool:
+    return any(_KEEP.fullmatch(words(value)) for value in values if value)
+
+
+def _notes_decide(name: str, values: set[str | None]) -> bool:
+    """Whether a column of notes speaks for some row, or orders out only some. Being listed is then not the verdict."""
+    notes = [words(value or "") for value in values] if _NOTES.search(words(name)) else []
+    orders = {bool(re.search(rf"\b({_ORDER})\b", note)) for note in notes}
+    return len(orders) > 1 or any(_sense(note) is False or note in ("yes", "no") for note in notes)
 
 
 def _sense(text: str) -> bool | None:
@@ -193,7 +211,9 @@ def _is_excluded(column: str, value: str | None, place: str) -> bool:
         return question == answer
     if value is None and question:
         return False
-    if (verdict := _sense(value or "")) is None:
+    verdict = _sense(value or "")
+    is_prose = _NOTES.search(words(column)) and len(words(value or "").split()) > _VERDICT_WORDS
+    if verdict is None or (is_prose and not verdict):
         raise DataError(
             f"{place}: {column} is {value or 'empty'!r}, which does not say whether to leave the scan out. "
             "Write pass or fail, or use a column exclude with yes or no."

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..demographics.cells import bare_label, cell_value, missing_codes, to_number
+from ..demographics.cells import bare_label, cell_value, missing_codes, to_number, words
 from ..errors import DataError, MissingInputError
 from ..files.tables import Table, read_table
 from ..inputs.names import REPETITION_TIMES, drop_entities, join
@@ -19,12 +19,13 @@ _COLUMNS = {
     "task": ("task",),
     "run": ("run",),
     "path": ("path",),
-    "tr": ("tr", "repetition_time"),
-    "frames": ("frames",),
+    "frames": ("frames", "n_frames", "num_frames", "number_of_frames", "n_volumes", "number_of_volumes"),
     "kind": ("kind",),
     "variable": ("variable",),
     "outliers": ("outliers",),
 }
+_TR = re.compile(r"(tr|repetition ?time)( in)?( s| secs?| seconds?|(?P<ms> ?(ms|msecs?|milliseconds?)))?")
+_MEAN_FD = ("mean_fd", "mean_fd_mm", "mean_fd (mm)", "mean_fd [mm]")
 _ENTITIES = {"participant_id": "sub", "session_id": "ses", "task": "task", "run": "run"}
 _KINDS: dict[str, Kind] = {"series": "series", "timeseries": "series", "r": "r", "z": "z", "fisherz": "z"}
 
@@ -58,6 +59,7 @@ def read_manifest(path: Path) -> tuple[list[Entry], dict[str, list[str]]]:
     """
     table = read_table(path, keys=("path", *_COLUMNS["participant_id"]))
     own = {name: column for name, spellings in _COLUMNS.items() if (column := table.find(*spellings))}
+    own |= _tr_column(table)
     for name in {"participant_id", "path"} - own.keys():
         table.require(name, "The table of files needs participant_id and path.")
     if not table.lines:
@@ -73,8 +75,26 @@ def read_manifest(path: Path) -> tuple[list[Entry], dict[str, list[str]]]:
     }
     taken = set(own.values())
     if len({entry.scan for entry in entries}) < len(entries):
-        taken.add(table.find("mean_fd") or "")  # a scan would have several; each run's sidecar has its own
+        taken.add(table.find(*_MEAN_FD) or "")  # a scan would have several; each run's sidecar has its own
     return entries, demographics | {name: cells for name, cells in table.columns.items() if name not in taken}
+
+
+def _tr_column(table: Table) -> dict[str, str]:
+    """The column of repetition times, if there is one. Its name may state the unit, as `TR (ms)` does."""
+    found = [name for name in table.columns if _TR.fullmatch(words(name))]
+    if len(found) > 1:
+        raise DataError(f"{table.path} has several columns of repetition times: {some(found)}. Keep one.")
+    return {"tr": found[0]} if found else {}
+
+
+def _repetition_time(cell: str, column: str, place: str) -> float:
+    """In seconds."""
+    in_ms = (match := _TR.fullmatch(words(column))) and match["ms"]
+    seconds = (to_number(cell) or 0) / (1000 if in_ms else 1)
+    if not REPETITION_TIMES[0] <= seconds <= REPETITION_TIMES[1]:
+        how = "milliseconds, such as 800" if in_ms else "seconds, such as 0.8"
+        raise DataError(f"{place}: {column} is {cell!r}. Give the repetition time in {how}.")
+    return seconds
 
 
 def _labels(table: Table, column: str, key: str) -> list[str]:
@@ -93,7 +113,7 @@ def _labels(table: Table, column: str, key: str) -> list[str]:
 
 
 def _motion(table: Table) -> list[float | None]:
-    column = table.find("mean_fd")
+    column = table.find(*_MEAN_FD)
     cells = [cell_value(cell) or "" for cell in table.columns[column]] if column else [""] * len(table.lines)
     codes = missing_codes(filter(None, cells))
     return [None if cell in codes else to_number(cell) for cell in cells]
@@ -107,9 +127,8 @@ def _entry(table: Table, row: int, own: dict[str, str], labels: dict[str, list[s
     kind = _KINDS.get(re.sub(r"[\W_]", "", cells.get("kind", "").lower()))
     if "kind" in cells and not kind:
         raise DataError(f"{place}: kind is {cells['kind']!r}. Write series, r or z.")
-    tr, frames = (to_number(cells.get(name, "")) for name in ("tr", "frames"))
-    if "tr" in cells and not REPETITION_TIMES[0] <= (tr or 0) <= REPETITION_TIMES[1]:
-        raise DataError(f"{place}: tr is {cells['tr']!r}. Give the repetition time in seconds, such as 0.8.")
+    tr = _repetition_time(cells["tr"], own["tr"], place) if "tr" in cells else None
+    frames = to_number(cells.get("frames", ""))
     if "frames" in cells and not (frames and frames > 0 and frames.is_integer()):
         raise DataError(f"{place}: frames is {cells['frames']!r}. Give the number of frames, such as 420.")
     entities = {key: labels[key][row] if key in labels else "" for key in _ENTITIES.values()}

@@ -47,9 +47,9 @@ class Table:
         path = self.path.parent / Path(cell.replace("\\", "/")).expanduser()
         return path.parent.resolve() / path.name
 
-    def numbers(self, column: str) -> list[float]:
-        """A column in which every cell is a finite number, with a decimal point."""
-        values = [_number(cell) for cell in self.columns[column]]
+    def numbers(self, column: str, *, small: bool = False) -> list[float]:
+        """A column in which every cell is a finite number. In `small` ones, under 1,000, a comma is a decimal mark."""
+        values = [_number(cell.replace(",", ".") if small else cell) for cell in self.columns[column]]
         for line, cell, value in zip(self.lines, self.columns[column], values, strict=True):
             if not math.isfinite(value):
                 raise DataError(
@@ -83,16 +83,19 @@ def is_workbook(path: Path) -> bool:
     return path.suffix.lower() in (".xlsx", ".xlsm", ".xls", ".ods")
 
 
-def _sheet_rows(path: Path, keys: Collection[str]) -> list[_Row]:
+def read_workbook(path: Path) -> dict[str, list[_Row]]:
+    """The rows that are not empty, each with its number, by the name of each sheet that has any."""
     import pandas as pd
 
     with reading(path):
         book = pd.read_excel(path, sheet_name=None, header=None, dtype=str, na_filter=False, engine="calamine")
-    sheets = {
-        name: _from_header(_tidy(enumerate(cells.fillna("").to_numpy().tolist(), 1)), keys)
-        for name, cells in book.items()
-    }
-    names = [name for name in sheets if sheets[name][0]] or [name for name in sheets if sheets[name][1]]
+    sheets = {name: _tidy(enumerate(cells.fillna("").to_numpy().tolist(), 1)) for name, cells in book.items()}
+    return {name: rows for name, rows in sheets.items() if rows}
+
+
+def _sheet_rows(path: Path, keys: Collection[str]) -> list[_Row]:
+    sheets = {name: _from_header(rows, keys) for name, rows in read_workbook(path).items()}
+    names = [name for name in sheets if sheets[name][0]] or list(sheets)
     if len(names) > 1:
         raise DataError(f"{path} has a table in several sheets ({some(names)}). Save the right one as a file alone.")
     return sheets[names[0]][1] if names else []

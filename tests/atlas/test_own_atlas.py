@@ -89,3 +89,9 @@ def test_the_stored_table_reads_back(tmp_path):
     assert parcels.centroids[1] == (4, 4, 16)
     write_parcels(phantom.out, parcels)
     assert read_labels(phantom.out / "atlas-Cubes_dseg.tsv", "Cubes") == parcels
+
+
+def test_centres_may_have_decimal_commas(tmp_path):
+    rows = [f"{n};P{n};-12,345;{n},5;7" for n in (1, 2, 3)]
+    (tmp_path / "labels.csv").write_text("\n".join(["index;name;x;y;z", *rows]))
+    assert read_labels(tmp_path / "labels.csv", "A").centroids[1] == (-12.345, 2.5, 7)

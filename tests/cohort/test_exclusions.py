@@ -1,4 +1,5 @@
 import pytest
+from test_tables import workbook
 from typed_tables import read, write
 
 from bids_mrgan.cohort.settings import Selection
@@ -36,6 +37,10 @@ def exclude(folder, listing):
         ("subject,qc_failed\n1,0\n2,1", [2]),
         ("subject,decision\n1,keep\n2,do not use", [2]),
         ("subject,qc\n1,pass\n2,pass", []),
+        ("Subject;Notes\n1;exclude\n2;fine\n3;exclude", [0, 1, 3]),
+        ("Subject;Comment\n1;Looks good.\n2;drop this one", [2]),
+        ("Subject;Notes\n2;bad motion\n3;cried", [2, 3]),
+        ("Subject;Exclude;Notes\n1;no;fine\n2;yes;cried", [2]),
         ("subject,site,exclusion_reason\n1,A,moved\n2,B,woke up", [0, 1, 2]),
         ("participant_id,run\nsub-02,1\n", [2]),
         ("participant_id,run\nsub-02,2\n", []),
@@ -61,6 +66,9 @@ def test_a_list_leaves_out_what_it_plainly_means(tmp_path, listing, left_out):
         ("participant_id,run\nsub-03,2", "joined with sub-03_ses-1_task-rest_run-01.*--bids-filter-file"),
         ("sub-03_ses-1_task-rest_run-2_bold.nii.gz", "joined with"),
         ("participant_id,rating\n1,4\n2,1", "column rating.*Add a column exclude"),
+        ("Subject;Notes\n1;exclude\n2;slept well", "line 3: Notes is 'slept well'"),
+        ("Subject;Notes\n1;exclude\n2;", "line 3: Notes is 'empty'"),
+        ("Subject;Notes\n1;exclude\n2;only two good minutes", "line 3: Notes is 'only two"),
         ("participant_id,exclude\n1,maybe", "line 2: exclude is 'maybe'"),
         ("participant_id,include\n1,yes\n2,", "line 3: include is 'empty'"),
         ("participant_id,notes\n1,good\n2,woke up", "line 3: notes is 'woke up'"),
@@ -69,6 +77,13 @@ def test_a_list_leaves_out_what_it_plainly_means(tmp_path, listing, left_out):
 def test_a_list_that_is_not_plain_is_refused(tmp_path, listing, message):
     with pytest.raises(DataError, match=message):
         exclude(tmp_path, listing)
+
+
+@pytest.mark.parametrize("rows", [[["sub-02"], [3]], [["Subject"], [2], [3]], [[2], ["sub-03", "# moved"]]])
+def test_a_workbook_needs_no_header(tmp_path, rows):
+    exclude(tmp_path, "")
+    table, _ = read(tmp_path, SCANS, selection=Selection(exclude=workbook(tmp_path / "out.xlsx", Sheet=rows)))
+    assert table.index[table.status != "done"].tolist() == [2, 3]
 
 
 def test_an_empty_list_is_mentioned(tmp_path):

@@ -13,6 +13,7 @@ from scipy.io import savemat
 from bids_mrgan.derivatives.records import read_records
 from bids_mrgan.errors import AppError
 from bids_mrgan.exchange.importing import ImportSettings, import_study
+from bids_mrgan.exchange.manifest import read_manifest
 from bids_mrgan.workflows.cli import tools
 from bids_mrgan.workflows.cli.app import main
 
@@ -274,11 +275,22 @@ def test_frames_that_the_pipeline_flagged_are_censored(study, pipeline):
         ({"path": ["0.npy", "./0.npy"]}, "name the same file"),
         ({"path": ["0.npy", "lost.npy"]}, "lost.npy"),
         ({"tr": [2, 2000]}, "in seconds"),
+        ({"TR (ms)": [2000, 2]}, "line 3: TR (ms) is '2'"),
+        ({"tr": [2, 2], "TR (s)": [2, 2]}, "several columns"),
         ({"kind": ["r", "partial"]}, "Write series, r or z"),
     ],
 )
 def test_a_wrong_row_is_refused(study, columns, message):
     assert message in study.refuses(study.save(R, R), **columns)
+
+
+@pytest.mark.parametrize(
+    ("name", "cell"), [("TR (s)", "0,8"), ("TR (ms)", "800"), ("RepetitionTime", "0.8"), ("tr_msec", "800")]
+)
+def test_a_column_may_state_its_unit(tmp_path, name, cell):
+    (tmp_path / "files.csv").write_text(f"subject;path;{name};Mean FD (mm)\n1;files.csv;{cell};0,2")
+    (entry,), demographics = read_manifest(tmp_path / "files.csv")
+    assert (entry.repetition_time, entry.mean_fd) == (0.8, 0.2) and name not in demographics
 
 
 def test_importing_again_loses_nothing(study):
