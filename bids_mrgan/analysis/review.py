@@ -20,6 +20,7 @@ _RULES = {
     r"--min-time asks for ([\d.]*\d)": _TIME,
     r"degrees of freedom.*?; (\d+) are needed": _FREEDOM,
     r"frames are left": "too few frames",
+    r"Too few parcels are covered|Fewer than two parcels": "too few parcels with a signal",
     r"matrix has no edge": "an empty matrix",
     r"^It is not selected by (\S+)\.": "not being selected by {}",
     r"^It has no mean FD": "having no mean framewise displacement",

@@ -1,7 +1,7 @@
 """The built-in atlases, a row each: their files in every space, and how to cite them. Nothing here reads a file."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from .files import PUBLISHED, Download
@@ -9,6 +9,8 @@ from .files import PUBLISHED, Download
 FSL, MNI_2009C, INFANT, FSLR = "MNI152NLin6Asym", "MNI152NLin2009cAsym", "MNIInfant", "fsLR"
 MESHES = ("fsaverage", "fsaverage6", "fsaverage5")
 DEFAULT = "Schaefer400"
+FOUR_S_SUBCORTEX = 56  # the parcels that each of XCP-D's 4S atlases adds to Schaefer's
+_FOUR_S = r"4S\d+Parcels"
 REFERENCES = {
     "Glasser et al., 2016": "Glasser MF, et al. A multi-modal parcellation of human cerebral cortex. "
     "Nature 2016;536:171-178.",
@@ -26,7 +28,7 @@ REFERENCES = {
 }
 # XCP-D's atlases, whose series can be read though their images are not built in.
 _OTHERS = {
-    r"4S\d+Parcels": "4S atlas of XCP-D, which adds subcortex and cerebellum to Schaefer's (Schaefer et al., 2018)",
+    _FOUR_S: "4S atlas of XCP-D, which adds subcortex and cerebellum to Schaefer's (Schaefer et al., 2018)",
     "Gordon": "Gordon atlas (Gordon et al., 2016)",
     "Glasser": "Glasser atlas (Glasser et al., 2016)",
     "Tian": "Melbourne subcortex atlas (Tian et al., 2020)",
@@ -135,6 +137,22 @@ def split_label(label: str) -> tuple[str, str]:
     """The cortex and the subcortex in a label such as Schaefer400Tian16. The second may be empty."""
     subcortex = next((name for name in SUBCORTEX if label.endswith(name) and label != name), "")
     return label.removesuffix(subcortex), subcortex
+
+
+def four_s(labels: Iterable[str]) -> str | None:
+    """The first of `labels` that is one of XCP-D's 4S atlases."""
+    return next((label for label in labels if re.fullmatch(_FOUR_S, label)), None)
+
+
+def pooling_routes(labels: Iterable[str]) -> str:
+    """For messages: how XCP-D's series and other data come by one subcortex. `labels` may name the 4S atlas in use."""
+    label = four_s(labels) or "4S456Parcels"
+    return (
+        "To pool XCP-D's series with other data and keep the subcortex, either run on the fMRIPrep or NiBabies folder "
+        f"that XCP-D read, with --subcortex; or give XCP-D's folder --atlas {label}, and the other data --atlas "
+        f"tpl-fsLR_atlas-{label}_den-91k_dseg.dlabel.nii (from XCP-D's AtlasPack) --atlas-labels "
+        f"XCPD_DIR/atlases/atlas-{label}/atlas-{label}_dseg.tsv."
+    )
 
 
 def title_of(label: str) -> str:

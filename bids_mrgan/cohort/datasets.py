@@ -7,6 +7,7 @@ from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
+from ..atlas.catalog import four_s, pooling_routes
 from ..atlas.parcels import Parcels
 from ..demographics.age_columns import kind_in, unit_in
 from ..demographics.cells import cell_value, name_key
@@ -193,9 +194,11 @@ def find_scans(datasets: Sequence[Dataset], notes: Notes) -> FoundScans:
 
 def _check_same_atlas(first: Parcels, other: Parcels, main: Dataset, dataset: Dataset) -> None:
     if (first.label, first.names) != (other.label, other.names):
+        labels = first.label, other.label
         raise DataError(
             f"{dataset.name} uses the atlas {other.label} ({len(other)} parcels), whose name or parcels differ from "
             f"those of {first.label} ({len(first)}) in {main.name}. Run the participant level on both with one atlas."
+            + (f" {pooling_routes(labels)}" if four_s(labels) else "")
         )
 
 

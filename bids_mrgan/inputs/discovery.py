@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from ..atlas.atlas import Atlas
-from ..atlas.catalog import CORTEX, DEFAULT, FSL, INFANT, split_label
+from ..atlas.catalog import CORTEX, DEFAULT, FOUR_S_SUBCORTEX, FSL, INFANT, four_s, pooling_routes, split_label
 from ..atlas.store import AtlasStore
 from ..errors import AppError, UsageError
 from ..files.numeric import read_header
@@ -70,6 +70,7 @@ def choose_atlas(
     raise UsageError(
         f"There is no atlas {name}. Built in are {', '.join(CORTEX)}, and --subcortex adds Tian's. {root} has tables "
         f"for {', '.join(tables) or 'no other'}. Or give a label image, or a table alone with --atlas-labels."
+        + (f" {pooling_routes([cortex])}" if four_s([cortex]) and not tables else "")
     )
 
 
@@ -157,7 +158,9 @@ def _matching_series(atlas: Atlas, files: Sequence[BidsFile]) -> tuple[str, ...]
             unread.append(label)
         example = example or next(iter(headers.items()), None)
     likely = [
-        label for label in unread if label in (atlas.label, f"4S{len(atlas.parcels) + 56}Parcels") or len(by_label) == 1
+        label
+        for label in unread
+        if label in (atlas.label, f"4S{len(atlas.parcels) + FOUR_S_SUBCORTEX}Parcels") or len(by_label) == 1
     ]
     if example and not widths and not likely:
         raise unidentified(*example, atlas, list(by_label))

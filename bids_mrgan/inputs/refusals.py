@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from ..atlas.atlas import Atlas
-from ..atlas.catalog import PARCELLATIONS
+from ..atlas.catalog import PARCELLATIONS, four_s, pooling_routes
 from ..errors import AppError, InvalidDatasetError, NoMatchError
 from .listing import functional_files
 from .names import IMPORT_THEM, TABLES, BidsFile
@@ -71,6 +71,7 @@ def no_fit(where: object, found: Sequence[BidsFile], fit: AtlasFit, selection: R
         remedy = f"The atlas {fit.atlas.image.name} is for {own}. Give one in the data's space"
     else:
         remedy = "With images, --atlas-labels needs --atlas, the label image"
+        remedy += f". {pooling_routes([fit.atlas.cortex]).removesuffix('.')}" if four_s([fit.atlas.cortex]) else ""
     return InvalidDatasetError(f"{where} has data only in: {spaces}. {remedy}.")
 
 

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..atlas.atlas import Atlas
+from ..atlas.catalog import CORTEX, FOUR_S_SUBCORTEX, four_s, pooling_routes
 from ..errors import AppError, DataError, MissingInputError
 from ..files.numeric import read_header, read_numeric
 from ..files.reading import read_json
@@ -58,7 +59,8 @@ def read_series(run: Run, atlas: Atlas) -> Series:
     regressors, fd_thresh = _regressors_and_threshold(run)
     kept = _kept_frames(run, len(values))
     values = values[kept] if len(values) > kept.sum() else values
-    blank = blank_frames(values)
+    # A table with no number at all lacks its parcels, and not its frames.
+    blank = blank_frames(values) & np.isfinite(values).any()
     kept[np.flatnonzero(kept)[blank]] = False
     values, fd = values[~blank] if blank.any() else values, _framewise_displacement(run, len(kept))
     _blank_missing_parcels(values, table.path, atlas)
@@ -85,7 +87,7 @@ def unidentified(path: Path, header: Sequence[str], atlas: Atlas, labels: Sequen
     if atlas.subcortex and not set(atlas.parts[1].names) <= set(header):
         return DataError(
             f"{path} lacks the parcels of {atlas.subcortex}, and series cannot be parcellated again. Leave out "
-            "--subcortex. XCP-D's 4S atlases have their own, which a name such as --atlas 4S456Parcels keeps."
+            f"--subcortex.{_offer(labels)} {pooling_routes(labels)}"
         )
     if atlas.table:
         absent = [name for name in atlas.parcels.names if name.casefold() not in map(str.casefold, header)]
@@ -100,9 +102,18 @@ def unidentified(path: Path, header: Sequence[str], atlas: Atlas, labels: Sequen
         )
     others = f" The atlases present are {', '.join(labels)}." if len(labels) > 1 else ""
     return DataError(
-        f"{start}, and are not the parcels of {atlas.label}.{others} "
+        f"{start}, and are not the parcels of {atlas.label}.{others}{_offer(labels)} "
         f"For another atlas, give its name with --atlas or its table with --atlas-labels. {IMPORT_THEM}"
     )
+
+
+def _offer(labels: Sequence[str]) -> str:
+    """The --atlas that would read one of XCP-D's 4S atlases among `labels`."""
+    if not (label := four_s(labels)):
+        return ""
+    cortex = f"Schaefer{int(label.removeprefix('4S').removesuffix('Parcels')) - FOUR_S_SUBCORTEX}"
+    alone = f", or --atlas {cortex} for the cortex alone" if cortex in CORTEX else ""
+    return f" Give --atlas {label} for XCP-D's cortex and subcortex{alone}."
 
 
 def _regressors_and_threshold(run: Run) -> tuple[list[str] | None, float | None]:

@@ -90,7 +90,7 @@ def _measure(screened: Screened, study: ScanSettings) -> Measured:
     else:
         run = _denoise(screened, study)
     if run.cleaned is not None and np.isfinite(run.cleaned[0]).sum() < 2:
-        reason = "Fewer than two parcels are covered and have a signal. Check the mask and the atlas's space."
+        reason = "Fewer than two parcels have a signal: the others' series are empty or constant."
         return replace(run, screened=run.screened.excluded(reason))
     return run
 
@@ -103,6 +103,13 @@ def _denoise(screened: Screened, study: ScanSettings) -> Measured:
     extraction = extract(run, study.atlas, study.min_coverage, design.dummy_frames)
     if len(extraction.series) != len(design.kept):
         raise DataError(f"{run.data[0]} does not hold as many frames as its header says. Make it again.")
+    if (covered := int(np.isfinite(extraction.series).any(axis=0).sum())) < 2:
+        reason = (
+            f"Too few parcels are covered: {covered} of {len(extraction.coverage)} have a signal in --min-coverage "
+            f"{study.min_coverage:g} of their extent, and the best has {extraction.coverage.max():.2f}. "
+            "Check the brain mask, the registration and the atlas's space."
+        )
+        return Measured(screened.excluded(reason))
     design = replace(design, kept=design.kept & ~blank_frames(extraction.series))
     screened = screen_design(run, design)
     if screened.record.status != "done":

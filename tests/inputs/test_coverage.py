@@ -65,3 +65,12 @@ def test_without_a_mask_air_is_not_brain(read):
 
 def test_without_a_mask_centred_data_lose_nothing(read):
     np.testing.assert_allclose(read(DATA - 100, mask_name="elsewhere").series, signals(20, 8), atol=1e-4)
+
+
+def test_a_scan_with_no_parcel_covered_is_excluded_for_that(tmp_path):
+    phantom = Phantom(tmp_path)
+    phantom.add(RUN, mask=np.indices(Phantom.labels.shape)[0] % 3 == 0)
+    assert phantom.run() == 0 and phantom.record().frames_kept == 120
+    assert (
+        "0 of 8 have a signal in --min-coverage 0.5 of their extent, and the best has 0.33" in phantom.record().reason
+    )

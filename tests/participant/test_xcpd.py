@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
-from preprocessed import FSL, MOTION, func_path, matrix_of, signals, write_json, write_table
+from preprocessed import FSL, MOTION, func_path, matrix_of, participant, signals, write_json, write_table
 
 from bids_mrgan.denoise.provenance import processing_differences
 from bids_mrgan.derivatives.records import read_records
@@ -153,3 +153,23 @@ def test_infant_volumes_need_an_xcpd_that_warps_its_atlases(phantom, capsys, ver
     message = capsys.readouterr().err
     assert ("Run XCP-D 0.12 or later" in message, phantom.out.exists()) == (bool(code), not code)
     assert "do not apply" not in message
+
+
+def test_another_4s_atlas_is_refused_with_the_flags_that_read_it(shared, phantom, capsys):
+    phantom.add_series(RUN, signals(200, 8), entities="space-fsLR_seg-4S156Parcels_stat-mean")
+    for options in ([], ["--subcortex", "Tian16"]):
+        assert participant(phantom.bids, phantom.out, "--atlas-dir", shared / "atlas", *options) == 65
+        message = capsys.readouterr().err
+        assert "--atlas 4S156Parcels for" in message and "--atlas Schaefer100 for the cortex" in message
+    assert "--atlas tpl-fsLR_atlas-4S156Parcels_den-91k_dseg.dlabel.nii" in message
+
+
+def test_images_are_told_how_to_take_a_4s_atlas(phantom, capsys):
+    phantom.add(RUN)
+    assert participant(phantom.bids, phantom.out, "--atlas", "4S256Parcels") == 64
+    assert "--atlas-labels XCPD_DIR/atlases/atlas-4S256Parcels/atlas-4S256Parcels_dseg.tsv" in capsys.readouterr().err
+
+
+def test_series_without_a_number_lack_parcels_and_not_frames(phantom):
+    phantom.add_series(RUN, np.full((200, 8), np.nan))
+    assert phantom.run_series() == 0 and "Fewer than two parcels" in phantom.record().reason
