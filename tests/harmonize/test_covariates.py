@@ -86,3 +86,23 @@ def test_patients_who_resemble_an_artefact_keep_their_effect(variation):
     assert model.history_ and networks > closed_form - 0.04
     # Where strengths vary, the two groups' differ by chance, and no method can tell that from biology.
     assert variation or networks == pytest.approx(1, abs=0.1)
+
+
+def test_sites_that_share_few_ages_keep_their_development_and_get_no_false_scanner():
+    """Newborns, toddlers and children, each with two artefacts of their own. The answer is the children's scanner."""
+    networks, sites = np.arange(60) // 10, np.repeat(["newborns", "toddlers", "children"], 20)
+    within = (networks[:, None] == networks) & ~np.eye(60, dtype=bool)
+    ages, kept, errors = np.geomspace([0.63, 0.75, 2.75], [0.87, 4.25, 8.75], 20).T.ravel() - 0.75, [], []
+    for rng in map(np.random.default_rng, range(12)):
+        loadings = rng.normal(0.12, 0.28, (3, 2, 60))
+        coupling = (0.6 + 0.2 * np.log(ages + 0.75)) * rng.normal(1, 0.06, 60)
+        series = rng.normal(size=(60, 180, 6))[..., networks] * coupling[:, None, None] + rng.normal(size=(60, 180, 60))
+        artefacts = rng.normal(size=(60, 180, 2))
+        fc, truth = (
+            np.stack([*map(fisher_z, series + artefacts @ own)]) for own in (loadings.repeat(20, 0), loadings[2])
+        )
+        out = Transport("children").fit_transform(fc, sites, pd.DataFrame({"age": ages}))
+        kept.append(np.divide(*((z[40:] - z[:20])[:, within].mean() for z in (out, truth))))
+        errors.append(np.linalg.norm(out - truth) / np.linalg.norm(fc - truth))
+    assert np.mean(kept) == pytest.approx(1, abs=0.05)
+    assert max(errors) < 0.6  # ComBat's usual error here; a false scanner leaves about 1

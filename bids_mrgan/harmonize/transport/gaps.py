@@ -114,18 +114,24 @@ class Population:
         return beyond_chance(excess, SURE * float(self.chance_sd) + VARIANCE_ERROR)
 
     def shrink(
-        self, difference: Tensor, error: Tensor, usual: Tensor | None = None, margin: float = CELL_MARGIN
+        self,
+        difference: Tensor,
+        error: Tensor,
+        usual: Tensor | None = None,
+        margin: float = CELL_MARGIN,
+        passes: int = 1,
     ) -> Tensor:
         """The empirical Bayes estimate of a difference: in each cell, d x signal / (signal + error).
 
         The signal's variance is the cell's mean square less the error's, and less a `margin` for chance. `usual` is
-        that variance at other sites, which small cells lean on.
+        that variance at other sites, which small cells lean on. Each further pass adds back the same share of what is
+        left (Tukey's twicing), which trades a little noise for less bias.
         """
         basis, white = self.basis, self.whiten(difference, error)
         excess = basis.cell_means(white.square()) - 1 - margin / basis.sizes.sqrt()
         if usual is not None:
             excess = torch.lerp(usual / error, excess, basis.sizes / (basis.sizes + PRIOR_ENTRIES))
-        kept = 1 - 1 / (1 + excess.clamp(min=0))
+        kept = 1 - (1 + excess.clamp(min=0)) ** -passes
         return off_diagonal(basis.unrotate(white * self.variance.sqrt() * (kept * error.sqrt())[basis.cells]))
 
 
@@ -319,21 +325,22 @@ class _Residuals:
 def _with_shrunk_slopes(population: Population, covariance: np.ndarray) -> Population:
     """Shrink the slopes, whose sampling `covariance` is (columns, columns), and say how uncertain they then are.
 
-    They are to be protected, so they get the benefit of the doubt: no margin for chance in the estimate, and a
-    generous one in its posterior variance.
+    Whatever is taken off a slope is removed as site effect where the sites differ in that covariate. So they get the
+    benefit of the doubt: no margin for chance and a second pass in the estimate, and a generous posterior variance.
     """
     variances, axes = np.linalg.eigh(covariance)
-    variances, axes = variances[variances > 1e-12], axes[:, variances > 1e-12]
-    # Along these combinations of the columns, the slopes' errors are independent.
-    slopes, basis = combine(axes.T, population.slopes), population.basis
-    posterior = np.zeros((len(variances), len(basis.sizes)))
-    for slope, variance, own in zip(slopes, variances, posterior, strict=True):
-        error = torch.full_like(basis.sizes, variance)
+    # Combinations of the columns with independent errors of 1, each being what a column adds to those before it. The
+    # age curve is thus shrunk towards its straight line, and not flattened between sites that share few ages.
+    combinations = np.linalg.qr((axes[:, variances > 1e-12] / np.sqrt(variances[variances > 1e-12])).T)[1]
+    slopes, basis = combine(combinations, population.slopes), population.basis
+    error, posterior = torch.ones_like(basis.sizes), np.zeros((len(slopes), len(basis.sizes)))
+    for slope, own in zip(slopes, posterior, strict=True):
         excess = (basis.cell_means(population.whiten(slope, error).square()) - 1).clamp(min=0)
-        own[:] = variance * (1 - 1 / (1 + excess + SURE * (2 / basis.sizes).sqrt() + VARIANCE_ERROR)).numpy()
-        slope.copy_(population.shrink(slope, error, margin=0))
-    slope_error = torch.tensor(np.einsum("ik,jk,kc->cij", axes, axes, posterior))
-    return replace(population, slopes=combine(axes, slopes), slope_error=slope_error)
+        own[:] = 1 - 1 / (1 + excess + SURE * (2 / basis.sizes).sqrt() + VARIANCE_ERROR).numpy()
+        slope.copy_(population.shrink(slope, error, margin=0, passes=2))
+    back = np.linalg.pinv(combinations)
+    slope_error = torch.tensor(np.einsum("ik,jk,kc->cij", back, back, posterior))
+    return replace(population, slopes=combine(back, slopes), slope_error=slope_error)
 
 
 def _age_pattern(slopes: Tensor, data: TrainingData) -> Tensor | None:

@@ -20,9 +20,8 @@ MECHANISMS = ("blur", "noise", "artefact")
 AVERAGE = torch.ones(len(MECHANISMS))
 MAX_SHARPENING = 2.0  # undoing blur amplifies noise, so no pattern is amplified more than this
 MIN_VARIANCE = 0.2  # the least of a parcel's variance that taking noise away may leave
-MIN_PARCELS = (
-    20  # with fewer, a brain network passes for blur between neighbours, and undoing that costs its age effect
-)
+# With fewer, a brain network passes for blur between neighbours, and undoing that costs its age effect.
+MIN_PARCELS = 20
 NEIGHBOURS, CLOSE_NEIGHBOURS = 45, 8  # that may leak into a parcel, and that usually touch it
 USUAL_LEAK = 0.04  # prior mean of the blur between parcels that lie side by side
 NOISE_SPREAD = 0.3  # prior SD over parcels of log(1 + noise)
@@ -201,6 +200,8 @@ class ScannerFit:
 
         It must explain half of the gap over edges, and either all that is not sampling error or two thirds of a far
         larger gap. Real sites often differ in many small ways, and undoing a scanner that resembles those does harm.
+        So does one whose mechanisms largely cancel: strong noise and a strong artefact can mimic a swap of one artefact
+        for another. What it leaves therefore counts as many times as they cancel.
         """
         gap, chance = self._misfit(self.scanner, 0 * AVERAGE)
         allowed = max(1, float((gap.square() / chance).mean()) / 3)
@@ -213,7 +214,13 @@ class ScannerFit:
                 return False
             # Doubt decides whether there is an artefact. Kept on, it would understate one that is there.
             self.doubts_artefact = not turn or bool(self.values[0][1].abs() < CLEAR_ARTEFACT)
-        return True
+        return bool(left.square().sum() * self._cancellation() < gap.square().sum() / 2)
+
+    def _cancellation(self) -> Tensor:
+        """The sum of each mechanism's own squared effect on the mean, over that of all together: about 1 to 2."""
+        strengths = (*torch.eye(len(MECHANISMS)), AVERAGE)
+        *alone, together = ((self.scanner.distort(self.target, own) - self.target).square().sum() for own in strengths)
+        return sum(alone) / together
 
     def refit(self, gap: Gap) -> None:
         """Go on from the present values, for a better estimate of the gap."""
