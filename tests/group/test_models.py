@@ -21,6 +21,15 @@ def test_an_unknown_site_is_refused_at_both_levels(study, model):
     assert not study.harmonized()
 
 
+def test_another_atlas_is_refused_before_any_work(study, model):
+    description = json.loads((model / "model.json").read_text())
+    description["provenance"]["atlas"] = "Schaefer100Tian16"
+    (model / "model.json").write_text(json.dumps(description))
+    shutil.rmtree(study.out)
+    assert "Give --atlas Schaefer100 --subcortex Tian16." in study.run("participant", "--model", model, code=65)
+    assert not study.out.exists()
+
+
 def test_both_levels_apply_a_model_alike_and_fit_nothing(study, model):
     study.change_table(lambda table: table[table.site != "Dogwood"].replace("Birch", "BIRCH"))
     study.participant("--model", model, "--participant-label", "015")

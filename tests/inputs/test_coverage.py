@@ -74,3 +74,11 @@ def test_a_scan_with_no_parcel_covered_is_excluded_for_that(tmp_path):
     assert (
         "0 of 8 have a signal in --min-coverage 0.5 of their extent, and the best has 0.33" in phantom.record().reason
     )
+
+
+def test_the_log_tells_of_many_missing_parcels(tmp_path, capsys):
+    phantom = Phantom(tmp_path)
+    phantom.add(RUN, mask=Phantom.labels > 5)
+    phantom.add("sub-2_task-rest")
+    assert phantom.run() == 0
+    assert f"5 of the 8 parcels are missing in 1 scan ({RUN})" in capsys.readouterr().err

@@ -33,7 +33,7 @@ def dry_run(jobs: Sequence[ScanJob], study: ScanSettings) -> int:
         outcomes.append(outcome)
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     print("\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows), flush=True)
-    return summarize(outcomes, done="usable")
+    return summarize(outcomes, study, done="usable")
 
 
 def _figures(record: ScanRecord, screened: Sequence[Screened]) -> list[str]:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from bids_mrgan.atlas.volumes import WARP_GB
-from bids_mrgan.cohort.chart_files import centiles_path, holds_only_a_chart
+from bids_mrgan.cohort.chart_files import centiles_path
 from bids_mrgan.demographics.settings import Demographics
 from bids_mrgan.denoise.settings import Denoising
 from bids_mrgan.derivatives.dataset import write_parcels
@@ -18,7 +18,6 @@ from bids_mrgan.derivatives.results import table_result, withdraw_group
 from bids_mrgan.derivatives.store import Store
 from bids_mrgan.errors import UsageError
 from bids_mrgan.files.atomic import write_json
-from bids_mrgan.harmonize.storage import description_path
 from bids_mrgan.progress import progress
 from bids_mrgan.reports.subject.page import withdraw_reports
 from bids_mrgan.scans import reruns
@@ -125,8 +124,6 @@ def check_model_options(args: argparse.Namespace) -> None:
     """Refuse now what applying --model would refuse after every scan."""
     if args.add_sites:
         raise UsageError("--add-sites learns from all of a site's scans, so it belongs to the group level.")
-    if args.model and not holds_only_a_chart(args.model):
-        description_path(args.model)
 
 
 def describe(jobs: Sequence[ScanJob], study: ScanSettings) -> None:

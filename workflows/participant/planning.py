@@ -5,6 +5,7 @@ import logging
 from collections.abc import Sequence
 from dataclasses import replace
 
+from bids_mrgan.atlas.atlas import Atlas
 from bids_mrgan.atlas.store import AtlasStore
 from bids_mrgan.denoise.settings import INFANT_HEAD_RADIUS, Denoising
 from bids_mrgan.derivatives.names import entity
@@ -14,6 +15,7 @@ from bids_mrgan.inputs.selection import RunFilter
 from bids_mrgan.scans.settings import ScanJob, ScanSettings
 
 from ..options.group import demographics
+from .model_atlas import ModelAtlas
 
 LOGGER = logging.getLogger(__name__)
 
@@ -26,7 +28,7 @@ def plan_study(args: argparse.Namespace) -> tuple[list[ScanJob], ScanSettings, R
     )
     subcortex = args.subcortex.removeprefix("none")
     atlas = choose_atlas(args.bids_dir, AtlasStore.at(args.atlas_dir), args.atlas, args.atlas_labels, subcortex)
-    dataset = find_dataset(args.bids_dir, selection, atlas)
+    dataset = _find_for_model(args, selection, atlas) if args.model else find_dataset(args.bids_dir, selection, atlas)
     has_images = not all(ScanJob(scan).is_denoised for scan in dataset.scans)
     if args.head_radius is None and dataset.infant and has_images:
         denoising = replace(denoising, head_radius=INFANT_HEAD_RADIUS)
@@ -35,6 +37,15 @@ def plan_study(args: argparse.Namespace) -> tuple[list[ScanJob], ScanSettings, R
         args.bids_dir, args.out_dir, dataset.pipeline, dataset.atlas, denoising, *limits, dataset.infant
     )
     return _jobs(dataset, args), study, selection
+
+
+def _find_for_model(args: argparse.Namespace, selection: RunFilter, atlas: Atlas) -> InputDataset:
+    stored = ModelAtlas.read(args.model)
+    if atlas.image or not atlas.table:  # a table alone takes its label from the series that are found
+        stored.check(atlas)
+    dataset = find_dataset(args.bids_dir, selection, atlas)
+    stored.check(dataset.atlas)
+    return dataset
 
 
 def fetch_atlas(pending: Sequence[ScanJob], study: ScanSettings) -> None:

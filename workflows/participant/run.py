@@ -33,7 +33,7 @@ def run_participant(args: argparse.Namespace, resources: Resources, start: Calla
     if plan.pending or plan.stale_reports or args.model:
         code = _run_workflow(plan, args.model, resources)
     else:
-        code = summarize([Outcome(record) for record in plan.records.values()])
+        code = summarize([Outcome(record) for record in plan.records.values()], plan.study)
     command = shlex.join(["bids_mrgan", str(args.bids_dir), str(args.out_dir), "group", *carried_over(args)])
     print(f"When every subject is done, harmonize and report with:\n  {command}", flush=True)
     return code

@@ -138,7 +138,7 @@ class SummarizeScans(SimpleInterface):
         inputs, plan = self.inputs, read_pickle(self.inputs.plan)
         codes = (code for batch in inputs.exit_codes for code in batch)
         outcomes = [*map(Outcome, plan.records.values()), *map(Outcome, _read(inputs.records), codes)]
-        code, out = summarize(outcomes), plan.store.root
+        code, out = summarize(outcomes, plan.study), plan.store.root
         if isdefined(inputs.harmonized):
             code = max(code, summarize_model(len(inputs.harmonized), inputs.skipped, inputs.warnings))
         records = sorted((outcome.record for outcome in outcomes), key=lambda record: record.scan)
