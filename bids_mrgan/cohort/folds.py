@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 
+from ..demographics.notes import Notes
 from ..errors import DataError
 from ..stats.design import MIN_SITE_PARTICIPANTS, check_design, subject_folds
 from .settings import Training
@@ -15,12 +16,12 @@ _MOST_SCANS, _MOST_ENTRIES = 1000, 1000 * 400**2
 
 
 def choose_folds(
-    table: pd.DataFrame, covariates: pd.DataFrame, eligible: np.ndarray, training: Training, parcels: int
+    table: pd.DataFrame, covariates: pd.DataFrame, eligible: np.ndarray, training: Training, parcels: int, notes: Notes
 ) -> np.ndarray:
     """Each scan's fold, or `NEVER`. Each site's clusters are dealt evenly.
 
     A cluster is held out only if all its scans are `eligible`, and the fit can do without it. If no draw leaves studies
-    that can be fitted, no one is.
+    that can be fitted, no one is, and `notes` says why.
     """
     rng = np.random.default_rng(training.random_seed)
     most = np.clip(_MOST_ENTRIES // parcels**2, 100, _MOST_SCANS)
@@ -34,9 +35,14 @@ def choose_folds(
                 train = table["fit"].to_numpy() & ~held
                 check_design(table["site"][train], covariates[train], training.reference_site, table["subject"][train])
                 folds[held] = fold
-        except DataError:
+        except DataError as error:
+            cause = error
             continue
         return folds
+    notes.warn(
+        f"No one could be held out to measure the harmonization. The model is fitted on {table['fit'].sum():,} scans, "
+        f"but a fit that leaves some of them out fails: {cause}"
+    )
     return np.full(len(table), NEVER)
 
 

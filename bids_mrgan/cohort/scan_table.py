@@ -30,7 +30,7 @@ MEASURES = (
     "missing_parcels",
     "repetition_time",
 )
-_OWN_TRAITS = ("task", "dataset", "site", "mean_fd")
+OWN_TRAITS = ("task", "dataset", "site", "mean_fd")
 
 
 @dataclass
@@ -101,7 +101,7 @@ def read_scan_table(
     table["site"] = _site_names(table, wanted.sites, notes)
     traits, others = _joined([part.traits for part in parts]), _joined([part.others for part in parts])
     _refuse_shared_codes(traits, table, [dataset for dataset, _ in datasets])
-    for name in sorted({*wanted.traits, *wanted.optional}.intersection(_OWN_TRAITS)):
+    for name in sorted({*wanted.traits, *wanted.optional}.intersection(OWN_TRAITS)):
         traits[name] = table[name].map(str, na_action="ignore").astype(object)
     coded = {SEX, "task", "dataset", "site"}.union(*(part.coded for part in parts))
     return ScanTable(table, traits, others, coded, set().union(*(part.participants for part in parts)))
@@ -146,7 +146,7 @@ def _read_dataset(
         table["mean_fd"] = table["mean_fd"].fillna(typed.astype(float))
         notes.inform("Scans without motion estimates of their own take mean_fd from the table.")
     present = (name for name in wanted.optional if columns_of(sheets, dataset.column(name)) or dataset.constant(name))
-    names = [name for name in dict.fromkeys([*wanted.traits, *present]) if name not in _OWN_TRAITS]
+    names = [name for name in dict.fromkeys([*wanted.traits, *present]) if name not in OWN_TRAITS]
     traits = {trait_name(name): _trait(dataset, sheets, name, notes) for name in names}
     others = _other_traits(dataset, sheets, names) if wanted.others else {}
     if unused := dataset.unused([*names, "site"]):
@@ -258,9 +258,9 @@ def _other_traits(dataset: Dataset, sheets: Sequence[Sheet], read: Sequence[str]
     settings, others = dataset.demographics, {}
     options = (settings.participant_column, settings.session_column, settings.site_column, settings.family_column)
     taken = [*filter(None, (*options, settings.age_column)), *read, *map(dataset.column, (*read, *dataset.traits))]
-    skipped = {column_key(trait_name(name)) for name in (*taken, *_OWN_TRAITS)}
+    skipped = {column_key(trait_name(name)) for name in (*taken, *OWN_TRAITS)}
     names = [name for sheet in sheets for name in sheet.table.columns if column_key(trait_name(name)) not in skipped]
-    names += [name for name in dataset.traits if name not in map(column_key, (*read, *_OWN_TRAITS))]
+    names += [name for name in dataset.traits if name not in map(column_key, (*read, *OWN_TRAITS))]
     for name in filter(may_be_biology, {column_key(name): name for name in names}.values()):
         with suppress(DataError):
             others[name] = _trait(dataset, sheets, name, Notes())

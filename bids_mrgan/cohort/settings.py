@@ -1,9 +1,12 @@
 """The choices that the group level leaves to the user. Nothing here imports a numerical library."""
 
-from dataclasses import dataclass, field
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Self
 
 from ..demographics.settings import Demographics
+from ..files.tables import column_key
 from ..harmonize.methods import DEFAULT_METHOD
 
 
@@ -49,3 +52,19 @@ class GroupSettings:
     device: str = "auto"
     split_by: tuple[str, ...] | None = None
     adjust_motion: bool = False
+
+    def spelled_alike(self, fixed: Iterable[str]) -> Self:
+        """With one spelling for each column that the options name: that in `fixed`, or else the first typed."""
+        spellings = {column_key(name): name for name in fixed}
+
+        def spell(name: str) -> str:
+            return spellings.setdefault(column_key(name), name)
+
+        own = self.demographics
+        covariates = own.covariates and tuple(map(spell, own.covariates))
+        return replace(
+            self,
+            demographics=replace(own, covariates=covariates, state_column=own.state_column and spell(own.state_column)),
+            fit_on=self.fit_on and (spell(self.fit_on[0]), self.fit_on[1]),
+            split_by=self.split_by and tuple(map(spell, self.split_by)),
+        )

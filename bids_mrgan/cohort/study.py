@@ -32,13 +32,14 @@ from .matrices import MatrixFiles
 from .models import (
     check_new_sites,
     check_scans,
+    coding_of,
     fitted_on,
     new_harmonizer,
     person_keys,
     refuse_unknown_sites,
     unknown_sites,
 )
-from .scan_table import ScanTable, Wanted, read_scan_table
+from .scan_table import OWN_TRAITS, ScanTable, Wanted, read_scan_table
 from .selection import drop_odd_processing, drop_unknown, require_motion, select
 from .settings import GroupSettings, Training
 from .unprotected import linked_to_connectivity, may_be_biology, question, uneven_columns, warn_of_incomparable
@@ -138,6 +139,7 @@ def assemble(
         # Against a model of controls, a new site's patients would pass for its site effect.
         settings = replace(settings, fit_on=condition)
         notes.inform("The model was fitted on scans with {} = {}, and new sites are too.".format(*condition))
+    settings = settings.spelled_alike(_fixed_names(model, charts))
     main = main_dataset(bids_dir, out_dir, settings.demographics)
     datasets = [main, *(read_pool(settings.pool, main) if settings.pool else ())]
     found = find_scans(datasets, notes)
@@ -157,9 +159,8 @@ def assemble(
         charting.check_unharmonized(charts, table, found.parcels)
     coding, comparable = _protect(table, traits, scans.coded, replace(settings, training=training), notes)
     covariates = coding.covariates(table["age"], traits)
-    table["fold"] = (
-        choose_folds(table, covariates, _unseen(table, model), training, len(found.parcels)) if comparable else NEVER
-    )
+    unseen, parcels = _unseen(table, model), len(found.parcels)
+    table["fold"] = choose_folds(table, covariates, unseen, training, parcels, notes) if comparable else NEVER
     study = Study(
         settings=settings,
         training=training,
@@ -194,6 +195,11 @@ def _note_unplaced(study: Study, charts: Charts) -> None:
     charting.note_shortfalls(study.table["scan"].tolist(), reasons, scans, charts, study.notes)
     if study.settings.adjust_motion and charts.tasks and charting.MOTION not in charts.covariates:
         study.notes.warn("The stored chart was fitted without --adjust-motion, so the centiles are not adjusted.")
+
+
+def _fixed_names(model: Harmonizer | None, charts: Charts | None) -> list[str]:
+    """The columns whose spelling is not the user's to choose."""
+    return [*(charts.covariates if charts else ()), *(coding_of(model).names if model else ()), *OWN_TRAITS]
 
 
 def _named(settings: GroupSettings) -> list[str]:

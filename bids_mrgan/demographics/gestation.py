@@ -13,7 +13,7 @@ from .sheets import Sheet, require_column
 
 _REMEDY = f" If this is not gestation at birth, name that column with --gestation-column, or give {NO_COLUMN}."
 # Parts of names that may mean gestation: at any age, or in a study of infants.
-_LIKE_GESTATION = re.compile(r"gest|\b(e?ga|gab|pog|ssw)(\b|\d)|pregnan")
+_LIKE_GESTATION = re.compile(r"\bgest|\b(e?ga|gab|pog|ssw)(\b|\d)|pregnan")
 _LIKE_BIRTH = re.compile(r"birth|born|deliver|term\b|prem|\b(weeks?|wks?)\b")
 # A parent's age and a newborn's measurements lie in the same range.
 _OTHER = re.compile(r"\b(m|mat|moms?|mums?|dads?|hc|ofc|cm|bmi)\b|mother|father|[mp]aternal|parent|head|circ|weight")

@@ -6,7 +6,10 @@ import pytest
 from studies import SmallStudy
 
 from bids_mrgan import ComBat, load_model
+from bids_mrgan.cohort.folds import NEVER, choose_folds
 from bids_mrgan.cohort.output import load_group
+from bids_mrgan.cohort.settings import Training
+from bids_mrgan.demographics.notes import Notes
 from bids_mrgan.simulate.cohort import simulate_cohort
 
 
@@ -117,3 +120,23 @@ def test_a_scan_copied_under_another_name_counts_once(study):
     assert len(study.harmonized()) == len(scans) - 1
     study.change_table(lambda t: t.assign(age_months=t.age_months.mask(number(t) == 99, 50)))
     assert "identical matrices, but are aged" in study.group(code=65)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        ["--covariates", "sleep_state", "--fit-on", "Sleep State=asleep"],
+        ["--covariates", "sleep_state", "SLEEP_STATE", "--split-by", "Sleep_state", "Site"],
+        ["--state-column", "Sleep_State", "--split-by", "sleep_state"],
+    ],
+)
+def test_a_column_may_be_typed_in_several_ways(study, options):
+    study.change_table(lambda table: table.assign(sleep_state=np.where(number(table) % 8, "asleep", "awake")))
+    assert "sleep_state" in study.group(*options, "--dry-run").lower()
+
+
+def test_the_reason_that_no_one_is_held_out_is_given():
+    table = pd.DataFrame({"site": [*"AB" * 9], "subject": range(18), "cluster": range(18), "fit": True})
+    covariates, notes = pd.DataFrame(np.random.default_rng(0).random((18, 6)), columns=[*"uvwxyz"]), Notes()
+    assert set(choose_folds(table, covariates, np.ones(18, bool), Training(), 8, notes)) == {NEVER}
+    assert "12 participants are too few to estimate site and the covariates 'u'" in notes.warnings[0]

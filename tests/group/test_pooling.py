@@ -45,8 +45,9 @@ def assembled(study, **settings):
 def test_pooled_datasets_keep_their_own_tables_people_and_folders(study, other):
     second, truth = other
     before = second.written()
-    table = pool(study, "name,path,age_column,age_unit,state,sex_values", f"Elm,{second.out},days,days,asleep,0=m;1=f")
-    assert "neither options nor covariates: state" in study.group("--pool", table, "--dry-run")
+    header = "name,path,age_column,age_unit,state,sex_values,Birth weight column"
+    table = pool(study, header, f"Elm,{second.out},days,days,asleep,0=m;1=f,bw")
+    assert "neither options nor covariates: state, Birth weight column." in study.group("--pool", table, "--dry-run")
     study.group("--pool", table, "--state-column", "state")
     scans = study.table("scans")
     elm = scans[scans.dataset == "Elm"]

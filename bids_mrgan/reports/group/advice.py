@@ -16,7 +16,7 @@ _ADVICE = {
     "is fixed by site": ("Draw no conclusion about it from differences between those sites.", "cohort"),
     "Ignored in the --pool table": ("Check their spelling.", "cohort"),
     "sees no covariates": ("Check the effect of age against the raw matrices.", "harmonization"),
-    "cannot compare with ComBat": ("", "harmonization"),
+    "cannot compare with ComBat|^No one could be held out": ("", "harmonization"),
     "does not record its atlas|was not processed as the model": ("Check it against the model's study.", "denoising"),
     "The model has not seen": ("Check the spelling, or fit a new model.", "table-groups"),
     "Outside them": ("Treat those scans with caution, or leave them out with --age-range.", "table-groups"),
