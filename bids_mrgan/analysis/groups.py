@@ -14,7 +14,7 @@ from .review import LISTED, rule_of
 ALPHA = 0.05  # as in `mrgan stats`: a difference that is missed costs more than one that is checked in vain
 UNKNOWN = "unknown"
 _MOST_LEVELS = 8  # a column with more is not a grouping that a table can show
-_MIN_DF = 4  # with fewer degrees of freedom, tests on CR2 do not keep their level (Tipton 2015)
+MIN_DF = 4  # with fewer degrees of freedom, tests on CR2 do not keep their level (Tipton 2015)
 
 
 @dataclass(frozen=True)
@@ -91,17 +91,25 @@ def group_balances(scans: pd.DataFrame, groups: pd.DataFrame) -> Iterator[GroupB
             yield GroupBalance(
                 str(name),
                 {str(level): own.median() for level, own in moved.groupby("level")["mean_fd"]},
-                _p_within_sites(moved, moved["mean_fd"].rank()),
+                _p_of_levels(moved, moved["mean_fd"].rank()),
                 {str(level): (int(own.sum()), len(own)) for level, own in judged.groupby("level")["lost"]},
-                _p_within_sites(judged, judged["lost"]),
+                _p_of_levels(judged, judged["lost"]),
             )
 
 
-def _p_within_sites(scans: pd.DataFrame, values: pd.Series) -> float:
-    """The test that `mrgan stats` makes of the same question: a linear model with site, and errors by cluster."""
-    if values.nunique() < 2 or scans["level"].nunique() < 2:
+def _p_of_levels(scans: pd.DataFrame, values: pd.Series) -> float:
+    if scans["level"].nunique() < 2:
         return np.nan
-    levels, sites = indicators(scans["level"].to_numpy(str))[:, 1:], indicators(scans["site"].to_numpy(str))
-    model = LinearModel.of(levels, sites, clusters=scans["cluster"].to_numpy(str))
-    test = model.joint_test(values.to_numpy(float)[:, None], np.eye(levels.shape[1], model.design.shape[1]))
-    return float(test.p[0]) if test.df[0] >= _MIN_DF else np.nan
+    return p_within_sites(values, indicators(scans["level"].to_numpy(str))[:, 1:], scans["site"], scans["cluster"])
+
+
+def p_within_sites(values: pd.Series, columns: np.ndarray, sites: pd.Series, clusters: pd.Series) -> float:
+    """For no relation of `values` to (scans, k) `columns`, in a linear model with site and CR2 errors by cluster.
+
+    NaN if the values are constant, or too few degrees of freedom are left.
+    """
+    if values.nunique() < 2:
+        return np.nan
+    model = LinearModel.of(columns, indicators(sites.to_numpy(str)), clusters=clusters.to_numpy(str))
+    test = model.joint_test(values.to_numpy(float)[:, None], np.eye(columns.shape[1], model.design.shape[1]))
+    return float(test.p[0]) if test.df[0] >= MIN_DF else np.nan

@@ -16,7 +16,7 @@ from ..cohort.chart_files import drawings_path
 from ..cohort.scan_table import MEASURES
 from ..cohort.study import Study
 from ..demographics.settings import postmenstrual_weeks
-from ..derivatives.tsv import write_frame
+from ..derivatives.tsv import for_spreadsheets, write_frame
 from ..files.atomic import write_text
 from .centiles import CENTILES, centile_curves, kinds_of
 from .placing import drawings, placement_columns
@@ -28,6 +28,8 @@ _SCAN_DETAILS = [*MEASURES, "space", "pipeline", "fit", "held_out", "fold", "sim
 _NOT_CHARTED = "The stored chart is of another method's matrices."
 TABLES = {
     "scans": "Every scan found, and what became of it. Age is in years, mean_fd in mm and times in seconds.",
+    "table1": "The study as a whole, by site and by group. NAME=LEVEL counts participants. Age and mean FD are over "
+    "the scans that are done.",
     "networks": "Each scan's mean Fisher z by network pair, and its centile and z on the chart, with 95% intervals.",
     "overall": "As networks.tsv, for overall strength and segregation. A scan that has no centile has the reason.",
     "centiles": "The growth charts' curves, at the average site and for a scan of the usual length.",
@@ -91,11 +93,7 @@ def _write(folder: Path, name: str, frame: pl.DataFrame, study: Study) -> Path:
     if study.neonatal and "age" in frame.columns:
         weeks = pl.Series("postmenstrual_weeks", postmenstrual_weeks(frame["age"].cast(pl.Float64).to_numpy()).round(3))
         frame = frame.insert_column(frame.columns.index("age") + 1, weeks)
-    # A spreadsheet would run a cell that starts like a formula.
-    frame = frame.with_columns(
-        pl.col(pl.String).str.replace(r"^([=+@]|-.*[^0-9.])", "'$1"), pl.col(pl.Float32, pl.Float64).fill_nan(None)
-    )
-    write_frame(folder / f"{name}.tsv", frame, sidecar)
+    write_frame(folder / f"{name}.tsv", for_spreadsheets(frame), sidecar)
     return folder / f"{name}.tsv"
 
 

@@ -4,6 +4,7 @@ Their numbers pass through polars as one long column, which is far quicker than 
 """
 
 import io
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import pairwise
 from pathlib import Path
@@ -18,6 +19,7 @@ from ..files.numeric import parse_numbers
 from .names import entity, parcels_path, sidecar_path, source_uri
 
 _REDO = "Run the level that wrote it again."
+_FORMULA = r"^([=+@]|-.*[^0-9.])"
 # The keys of BEP017, as XCP-D writes them.
 _RELATIONSHIP = {
     "RelationshipMeasure": "Fisher z of the Pearson correlation coefficient",
@@ -52,6 +54,12 @@ def write_frame(path: Path, frame: pl.DataFrame, sidecar: Mapping[str, object]) 
     content = io.BytesIO()
     frame.write_csv(content, separator="\t", null_value="n/a")
     _write(path, content.getvalue(), sidecar)
+
+
+def for_spreadsheets(frame: pl.DataFrame) -> pl.DataFrame:
+    """With null for NaN, and a quote before each cell or heading that a spreadsheet would run as a formula."""
+    cells = pl.col(pl.String).str.replace(_FORMULA, "'$1"), pl.col(pl.Float32, pl.Float64).fill_nan(None)
+    return frame.with_columns(cells).rename(lambda name: re.sub(_FORMULA, r"'\1", name))
 
 
 def read_matrix(path: Path, names: Sequence[str]) -> NDArray[np.float32]:

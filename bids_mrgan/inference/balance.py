@@ -2,13 +2,12 @@
 
 from dataclasses import dataclass, replace
 
-import numpy as np
 import pandas as pd
 
+from ..analysis.groups import p_within_sites
 from ..stats.design import AGE
-from .effect import Effect, EffectModel, labels
+from .effect import labels
 from .findings import MOTION
-from .measures import p_values
 from .study import StudySample
 
 
@@ -60,8 +59,5 @@ def _with_effect(study: StudySample) -> pd.DataFrame:
 
 
 def _p(study: StudySample, scans: pd.DataFrame, values: pd.Series) -> float:
-    if values.nunique() < 2:
-        return np.nan
-    effect: Effect = replace(study.sample.fitted.effect, column="value", on_curve=False)
-    fitted = EffectModel.of(effect, scans[["value"]], scans["site"].to_numpy(str), scans["subject"].to_numpy(str))
-    return float(p_values(fitted, fitted.model, values.to_numpy(float)[:, None])[0])
+    columns = replace(study.sample.fitted.effect, column="value").columns(scans)
+    return p_within_sites(values, columns, scans["site"], scans["subject"])

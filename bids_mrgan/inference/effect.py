@@ -7,6 +7,7 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
+from ..analysis.groups import MIN_DF
 from ..demographics.cells import to_number
 from ..errors import DataError, UsageError
 from ..files.tables import column_key
@@ -14,7 +15,6 @@ from ..stats.design import AGE, Design, indicators, is_collinear, log_age, natur
 from ..stats.linear import LinearModel
 from ..wording import counted, listed, some
 
-MIN_DF = 4  # with fewer degrees of freedom, tests on CR2 do not keep their level (Tipton 2015)
 _AMPLE_DF = 10  # below it, the far tail of F is so heavy that little survives a correction
 _MIN_CLUSTERS = 5  # in a group: its mean then has those degrees of freedom
 _MOST_LEVELS = 12  # more different texts than this are labels, dates or remarks

@@ -13,7 +13,7 @@ from .. import __version__
 from ..analysis.networks import WHOLE_BRAIN, Networks
 from ..derivatives.stamps import result_key
 from ..derivatives.store import Store
-from ..derivatives.tsv import write_frame
+from ..derivatives.tsv import for_spreadsheets, write_frame
 from .effect import Effect
 from .findings import Findings, edges_of, find
 from .settings import Inference
@@ -28,7 +28,6 @@ TABLES = {
     "means": "What networks.tsv was fitted to: each scan's mean Fisher z by network pair.",
     "design": "The model: each scan's cluster, weight, correlation with its cluster, and row of the design matrix.",
 }
-_FORMULA = r"^([=+@]|-.*[^0-9.])"  # a spreadsheet would run such a cell
 
 
 def networks_of(study: StudySample) -> Networks:
@@ -109,12 +108,8 @@ def _frame(table: pd.DataFrame, *, exact: bool) -> pl.DataFrame:
     """With float32's digits, unless it is `exact`. A p value keeps its range."""
     columns = []
     for name, values in table.items():
-        column = pl.Series(
-            re.sub(_FORMULA, r"'\1", str(name)), values.tolist() if values.dtype.kind == "O" else values.to_numpy()
-        )
-        if column.dtype == pl.String:
-            column = column.str.replace(_FORMULA, "'$1")
-        elif column.dtype.is_float():
-            column = (column if exact or re.match("p(_|$)", str(name)) else column.cast(pl.Float32)).fill_nan(None)
+        column = pl.Series(str(name), values.tolist() if values.dtype.kind == "O" else values.to_numpy())
+        if column.dtype.is_float() and not (exact or re.match("p(_|$)", str(name))):
+            column = column.cast(pl.Float32)
         columns.append(column)
-    return pl.DataFrame(columns)
+    return for_spreadsheets(pl.DataFrame(columns))

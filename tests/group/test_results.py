@@ -122,3 +122,10 @@ def test_a_site_name_cannot_become_a_formula(study):
     study.group()
     assert "'=1+1" in set(study.table("scans").site) & set(study.table("trajectories").site)
     assert pd.api.types.is_float_dtype(study.table("site_means").change)
+
+
+def test_the_report_looks_for_its_surface_in_the_atlas_folder(study, tmp_path, monkeypatch):
+    folders = []
+    monkeypatch.setattr("bids_mrgan.reports.group.page._figures", lambda *given: folders.append(given[-1]) or ())
+    study.group("--atlas-dir", tmp_path / "atlases")
+    assert folders == [tmp_path / "atlases"]

@@ -66,7 +66,7 @@ def test_the_first_screen_has_a_verdict_and_each_warning_has_advice_and_evidence
 
 
 def test_table_one_and_the_methods_agree_with_the_scans(study, scans):
-    table = read_tsv(study.out / "group" / "figures" / "table1.tsv").set_index(["column", "level"])
+    table = read_tsv(study.out / "group" / "table1.tsv").set_index(["column", "level"])
     done = scans[scans.status == "done"]
     for name in ("site", "diagnosis"):
         for level, own in done.groupby(name):

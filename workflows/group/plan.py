@@ -53,6 +53,8 @@ class GroupPlan:
         Of the model that --model names.
     given_chart : str
         The checksum of its chart; empty if it has none.
+    atlas_dir : Path or None
+        Where the report's surface is, if not in the default folder.
     has_report : bool
     stale_reports : list of str
         What `prepare` found: whether the group report is current, and which subjects' reports are not.
@@ -65,6 +67,7 @@ class GroupPlan:
     key: str
     given_id: str | None
     given_chart: str
+    atlas_dir: Path | None = None
     has_report: bool = False
     stale_reports: Sequence[str] = ()
 
@@ -169,7 +172,8 @@ def plan_group(args: argparse.Namespace) -> GroupPlan:
     key = result_key(study_key(study), table.to_json(), study.traits.to_json(), repr(study.parcels))
     given = model_id(settings.model) if settings.model else None
     chart = checksum(chart_path(settings.chart)) if settings.chart and study.charts and study.charts.method else ""
-    return GroupPlan(study, Store(args.out_dir), cache_of(args.out_dir, args.work_dir), folds, key, given, chart)
+    store, cache = Store(args.out_dir), cache_of(args.out_dir, args.work_dir)
+    return GroupPlan(study, store, cache, folds, key, given, chart, args.atlas_dir)
 
 
 def prepare(plan: GroupPlan) -> GroupPlan:

@@ -172,7 +172,7 @@ def write_report(
             load(HeldOut, held_out) if held_out else None,
         )
         warnings = find_warnings(results)
-        files = [*write_tables(out / "group", results), *write_group_report(out, results, warnings)]
+        files = [*write_tables(out / "group", results), *write_group_report(out, results, warnings, plan.atlas_dir)]
         write_study(out, study, files, warnings)
 
     return plan.store.make(plan.report(), write)

@@ -29,7 +29,7 @@ def write_group_report(
     look, folder = Look.of(results.table, neonatal=results.study.neonatal), out_dir / "group" / "figures"
     groups = group_columns(results.study)
     described = table_one(results.scans, groups)
-    images, files = {}, [out_dir / "group.html", tables.write_table_one(folder / "table1.tsv", described, look)]
+    images, files = {}, [out_dir / "group.html", tables.write_table_one(folder.parent / "table1.tsv", described, look)]
     with styled():
         for name, figure in _figures(results, look, atlas_dir):
             if figure is not None:

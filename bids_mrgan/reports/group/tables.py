@@ -11,9 +11,10 @@ import polars as pl
 from ... import __version__
 from ...analysis.groups import GroupBalance
 from ...analysis.results import Results
+from ...analysis.tables import TABLES
 from ...analysis.warnings import age_overlap, effect_of, gap_states
 from ...cohort.models import distinct
-from ...derivatives.tsv import write_frame
+from ...derivatives.tsv import for_spreadsheets, write_frame
 from ..page import number
 from .methods import denoising_text
 from .parts import Look
@@ -38,19 +39,14 @@ class Table(NamedTuple):
 def write_table_one(path: Path, table: pd.DataFrame, look: Look) -> Path:
     """Write `analysis.groups.table_one` with ages in the page's unit, so that the two have the same numbers."""
     frame = pl.DataFrame({str(name): own.tolist() for name, own in _in_unit(table, look).round(4).items()})
-    # A spreadsheet would run a cell that starts like a formula.
-    frame = frame.with_columns(
-        pl.col(pl.String).str.replace(r"^([=+@]|-.*[^0-9.])", "'$1"), pl.col(pl.Float64).fill_nan(None)
-    )
     sidecar = {
-        "Description": "The study as a whole, by site and by group. NAME=LEVEL counts participants. Age and mean FD "
-        "are over the scans that are done.",
+        "Description": TABLES["table1"],
         "Units": {"age": look.unit, "mean_fd": "mm"},
         "Sources": ["bids::group/scans.tsv"],
         "SoftwareVersion": __version__,
     }
     path.parent.mkdir(parents=True, exist_ok=True)
-    write_frame(path, frame, sidecar)
+    write_frame(path, for_spreadsheets(frame), sidecar)
     return path
 
 
