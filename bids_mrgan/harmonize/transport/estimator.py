@@ -53,7 +53,7 @@ class StudyMaps:
     def harmonize(
         self, site: int, z: np.ndarray, dof: float, strengths: Strengths | None = None, gains: Gains | None = None
     ) -> Tensor:
-        """One scan's Fisher z as the reference site would have measured it, with its gaps still imputed."""
+        """One scan's Fisher z as the reference site would have measured it, with its missing edges still imputed."""
         steps = self.sites[site]
         r = steps.imputation.complete(z)
         r = steps.up_to_dispersion(r, strengths(r) if strengths else AVERAGE)
@@ -96,7 +96,7 @@ class Fitting:
         self._update(range(data.site_count), self.complete)
 
     def complete(self, row: int) -> Tensor:
-        """A training scan's correlation matrix as it was measured, with its gaps imputed."""
+        """A training scan's correlation matrix as it was measured, with its missing edges imputed."""
         return self.maps[self.data.sites[row]].imputation.complete(to_matrices(self.data.edges[row]))
 
     def _has_invalid_scans(self, site: int) -> bool:
