@@ -2,14 +2,11 @@
 
 import sys
 from collections.abc import Iterable
-from typing import TypeVar
 
 from tqdm import tqdm
 
-T = TypeVar("T")
 
-
-def progress(items: Iterable[T], what: str, *, total: int | None = None, unit: str = "step") -> Iterable[T]:
+def progress[T](items: Iterable[T], what: str, *, total: int | None = None, unit: str = "step") -> Iterable[T]:
     """Yield `items`, with a bar on standard error once the step has taken two seconds."""
     # A cluster log keeps every redraw, so it gets few.
     interval = 0.5 if sys.stderr.isatty() else 30

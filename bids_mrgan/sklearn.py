@@ -30,7 +30,7 @@ class LabelledMatrices:
     def __len__(self) -> int:
         return len(self.fc)
 
-    def __getitem__(self, rows: Any) -> "LabelledMatrices":
+    def __getitem__(self, rows: Any) -> LabelledMatrices:
         rows = rows[0] if isinstance(rows, tuple) else rows
         return LabelledMatrices(self.fc[rows], {name: table.iloc[rows] for name, table in self.labels.items()})
 

@@ -82,7 +82,9 @@ def _described(scans: pd.DataFrame, people: pd.DataFrame) -> dict[str, float]:
 def group_balances(scans: pd.DataFrame, groups: pd.DataFrame) -> Iterator[GroupBalance]:
     """For each column of `groups` that has two groups or more. Both tables have a row for every scan found."""
     is_done = scans["status"] == "done"
-    is_lost = scans["poor_quality"] | (pd.Series(map(rule_of, scans["status"], scans["reason"]), scans.index) == LISTED)
+    is_lost = scans["poor_quality"] | (
+        pd.Series(map(rule_of, scans["status"], scans["reason"], strict=True), scans.index) == LISTED
+    )
     table = scans.assign(lost=is_lost)[(is_done | is_lost) & scans["site"].notna()]
     for name, values in groups.items():
         judged = table.assign(level=values).dropna(subset="level")

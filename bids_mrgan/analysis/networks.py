@@ -28,7 +28,7 @@ class Networks:
     """Each parcel's place in `names`."""
 
     @classmethod
-    def of(cls, labels: Sequence[str]) -> "Networks":
+    def of(cls, labels: Sequence[str]) -> Networks:
         """From each parcel's network. The atlas's order is kept if it lists them together, in each hemisphere."""
         names = tuple(dict.fromkeys(labels))
         if len(list(groupby(labels))) > 2 * len(names):

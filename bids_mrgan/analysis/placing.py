@@ -59,7 +59,7 @@ def drawings(
     panels = networks.shown_on_charts
     shown = [*range(len(networks.pairs), len(networks.measures)), *networks.pair_grid.diagonal().tolist()]
     shown = panels if len(networks.pairs) == 1 else shown
-    numbers = np.stack([values, placed.z, placed.margin], -1)[:, shown].astype(float).round(3)
+    numbers = np.stack([values, placed.z, placed.margin], -1)[:, shown].astype(float).round(5)
     pairs = placed.z[:, : len(networks.pairs)]
     visits = [
         {"scan": name, "age": None if np.isnan(age) else age, "reason": reason}
@@ -75,7 +75,7 @@ def drawings(
             sheets[key := digest(sheet)], rows = sheet, alike.index.to_numpy()
             scores = placed.z[rows] + np.array([-1, 0, 1])[:, None, None] * placed.margin[rows]
             heights = chart.values_at(scores, typical_scans(chart, alike["age"].to_numpy(), kind))[..., panels]
-            for row, drawn in zip(rows, heights.transpose(1, 2, 0).round(4), strict=True):
+            for row, drawn in zip(rows, heights.transpose(1, 2, 0).round(5), strict=True):
                 counts = [int((np.abs(pairs[row]) > _OUTSIDE).sum()), int(np.isfinite(pairs[row]).sum())]
                 visits[row] |= {"sheet": key, "numbers": _listed(numbers[row]), "drawn": _listed(drawn)}
                 visits[row] |= {"outside": counts, "unknown": [name for name in chart.terms.shares if name not in kind]}
@@ -92,7 +92,7 @@ def _sheet(chart: GrowthChart, kind: dict[str, Any], panels: list[int]) -> dict[
         "participants": chart.participants[0],
         "ages": scans["age"].round(5).tolist(),
         "centiles": DRAWN_CENTILES,
-        "curves": _listed(curves[..., panels].transpose(2, 0, 1).round(4)),
+        "curves": _listed(curves[..., panels].transpose(2, 0, 1).round(5)),
     }
 
 

@@ -29,7 +29,7 @@ def assess(edges: np.ndarray, table: pd.DataFrame, site_means: np.ndarray) -> Qu
     QC-FC (Ciric et al. 2017) takes each cluster's first scan with a mean FD, so that its p values count participants.
     """
     _, codes, sizes = np.unique(table["site"].to_numpy(str), return_inverse=True, return_counts=True)
-    similarity = np.array([*map(_similarity, edges, map(site_means.__getitem__, codes), sizes[codes])])
+    similarity = np.array([*map(_similarity, edges, map(site_means.__getitem__, codes), sizes[codes], strict=True)])
     used = table["mean_fd"].notna() & ~table["cluster"].where(table["mean_fd"].notna()).duplicated()
     model, motion = _site_and_age(table).on(used.to_numpy()), table["mean_fd"].fillna(0).to_numpy(float)
     r, freedom = np.full((2, edges.shape[1]), np.nan)

@@ -63,7 +63,7 @@ class Atlas:
     _columns: dict[tuple[str, ...], list[int] | None] = field(default_factory=dict, compare=False, repr=False)
 
     @classmethod
-    def own(cls, store: AtlasStore, image: Path | None, table: Path | None, subcortex: str = "") -> "Atlas":
+    def own(cls, store: AtlasStore, image: Path | None, table: Path | None, subcortex: str = "") -> Atlas:
         """The user's atlas. A table that cannot serve is refused here."""
         if image and not image.name.endswith((".nii", ".nii.gz")):
             raise UsageError(f"--atlas takes a label volume (.nii, .nii.gz) or a .dlabel.nii, not {image.name}.")
@@ -229,7 +229,9 @@ def _on_grid(
         )
     padded = resample_each(volumes, tuple(before + shape + after), to_mm @ from_matvec(np.eye(3), -before), transforms)
     numbers = _stacked(padded, indices)
-    return Placement(numbers[tuple(map(slice, before, before + shape))], parcel_sizes(numbers, sum(map(len, indices))))
+    return Placement(
+        numbers[tuple(map(slice, before, before + shape, strict=True))], parcel_sizes(numbers, sum(map(len, indices)))
+    )
 
 
 @lru_cache(maxsize=4)

@@ -39,7 +39,7 @@ class Parcels:
         """Each network once, in order of first appearance; empty if the atlas has none."""
         return tuple(dict.fromkeys(self.networks or ()))
 
-    def followed_by(self, other: "Parcels") -> "Parcels":
+    def followed_by(self, other: Parcels) -> Parcels:
         """These parcels and then the `other`'s, whose indices go on from the highest here."""
         if shared := set(self.names) & set(other.names):
             raise DataError(f"The atlas {self.label} has {min(shared)} already. Leave out --subcortex.")

@@ -31,7 +31,7 @@ class AtlasStore:
     offline: bool = False
 
     @classmethod
-    def at(cls, folder: Path | None = None) -> "AtlasStore":
+    def at(cls, folder: Path | None = None) -> AtlasStore:
         """The store in `folder`, or where the environment says."""
         setting = os.environ.get
         return cls(

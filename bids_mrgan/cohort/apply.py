@@ -59,7 +59,7 @@ class HarmonizedScans:
         self.key = harmonized_key(self.model_id, self._inputs)
         paths = (matrix_path(scan["target"], scan["name"], parcels.label, self.model.method) for scan in self._scans)
         keys = (result_key(self.model_id, own) for own in self._inputs)
-        self.results = list(map(table_result, paths, keys))
+        self.results = list(map(table_result, paths, keys, strict=True))
 
     def missing(self, store: Store) -> np.ndarray:
         """The rows whose matrices `store` lacks, once it has set the outdated aside and brought back what it has."""

@@ -170,7 +170,7 @@ def load_group(out_dir: Path) -> GroupOutput:
     raise DataError(f"{path} was written by a newer release of bids_mrgan. Upgrade to read it.")
 
 
-def write_study(out_dir: Path, study: "Study", files: list[Path], warnings: list[str]) -> None:
+def write_study(out_dir: Path, study: Study, files: list[Path], warnings: list[str]) -> None:
     """Write group/study.json, which `load_group` reads. `files` are the report and its tables."""
     content = {
         "format_version": FORMAT_VERSION,
@@ -184,12 +184,12 @@ def write_study(out_dir: Path, study: "Study", files: list[Path], warnings: list
     write_json(study_path(out_dir), content)
 
 
-def study_key(study: "Study") -> str:
+def study_key(study: Study) -> str:
     """The `key` that `load_group` will give."""
     return result_key(_description(study))
 
 
-def _description(study: "Study") -> dict[str, Any]:
+def _description(study: Study) -> dict[str, Any]:
     table = study.table[_COLUMNS].astype(object)
     return {
         "atlas": study.parcels.label,
@@ -199,7 +199,7 @@ def _description(study: "Study") -> dict[str, Any]:
     }
 
 
-def _stored_dataset(dataset: "Dataset", out_dir: Path) -> dict[str, Any]:
+def _stored_dataset(dataset: Dataset, out_dir: Path) -> dict[str, Any]:
     """What `columns.read_columns` needs to read its tables again."""
     settings = asdict(dataset.demographics)
     paths = {"root": dataset.root, "source": dataset.source, "participants": settings.pop("participants")}

@@ -18,7 +18,7 @@ class Notes:
         if text not in self.warnings:
             self.warnings.append(text)
 
-    def extend(self, other: "Notes", prefix: str = "") -> None:
+    def extend(self, other: Notes, prefix: str = "") -> None:
         for text in other.facts:
             self.inform(prefix + text)
         for text in other.warnings:

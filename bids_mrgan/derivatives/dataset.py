@@ -30,6 +30,7 @@ _NOT_IN_BIDS = (
     "figures",
     "group",
     "models",
+    "chart",
     "private",
     "pooled",
     *ANALYSES,
@@ -38,6 +39,7 @@ _NOT_IN_BIDS = (
     "atlas-*_description.json",  # valid, but the validator would miss the ignored files that it describes
     "*_record.json",
     "*_relmat.*",
+    "*_centiles.*",
     "*_timeseries.*",
     "*_stat-coverage_bold.*",
 )
@@ -168,7 +170,7 @@ def producer(folder: Path) -> str | None:
     """The program that the folder's description names, or None if it has none."""
     try:
         return str(_description(folder)["GeneratedBy"][0]["Name"])
-    except (FileNotFoundError, NotADirectoryError):
+    except FileNotFoundError, NotADirectoryError:
         return None
-    except (ValueError, LookupError, TypeError):
+    except ValueError, LookupError, TypeError:
         return "another dataset"

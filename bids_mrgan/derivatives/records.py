@@ -94,7 +94,7 @@ def read_record(path: Path) -> ScanRecord:
             stored.setdefault("infant", stored.get("pipeline") == "NiBabies" or stored.get("space") == "MNIInfant")
             runs = tuple(RunRecord(**_known(RunRecord, run)) for run in stored["runs"])
             return replace(ScanRecord(**_known(ScanRecord, stored)), runs=runs)
-    except (ValueError, KeyError, TypeError, AttributeError):
+    except ValueError, KeyError, TypeError, AttributeError:
         reason = f"Its record, {path.name}, is damaged. Run the participant level again."
         return ScanRecord(path.name.removesuffix("_record.json"), "failed", reason)
     raise DataError(f"{path} was written by a newer release of bids_mrgan. Upgrade to read it.")

@@ -74,5 +74,5 @@ def _study(out_dir: Path) -> tuple[list[str], list[str]]:
     try:
         stored = json.loads(names.study_path(out_dir).read_bytes())
         return list(map(str, stored["files"])), list(map(str, stored["scans"]["scan"]))
-    except (FileNotFoundError, ValueError, LookupError, TypeError):
+    except FileNotFoundError, ValueError, LookupError, TypeError:
         return [], []

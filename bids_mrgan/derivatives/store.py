@@ -240,7 +240,7 @@ def locked(path: Path, *, wait: bool = False) -> Iterator[bool]:
         is_held = True
         try:
             fcntl.lockf(file, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
-        except (BlockingIOError, PermissionError):
+        except BlockingIOError, PermissionError:
             is_held = False
         except OSError:
             LOGGER.debug("This file system has no locks.")
@@ -251,7 +251,7 @@ def _files_at(place: Path) -> list[Path]:
     """A link counts as a file, wherever it leads."""
     try:
         is_folder = stat.S_ISDIR(place.lstat().st_mode)
-    except (FileNotFoundError, NotADirectoryError):
+    except FileNotFoundError, NotADirectoryError:
         return []
     return [file for inner in sorted(place.iterdir()) for file in _files_at(inner)] if is_folder else [place]
 
@@ -267,7 +267,7 @@ def _read(path: Path) -> Receipt | None:
             stored, written = json.load(file), os.fstat(file.fileno()).st_mtime_ns
         texts = {name: str(stored[name]) for name in ("path", "key", "study", "folder")}
         return Receipt(**texts, files=dict(stored["files"]), written=written)
-    except (FileNotFoundError, NotADirectoryError, ValueError, LookupError, TypeError):
+    except FileNotFoundError, NotADirectoryError, ValueError, LookupError, TypeError:
         return None
 
 

@@ -26,7 +26,7 @@ class Target:
     levels: tuple[str, ...] = ()
 
     @classmethod
-    def age(cls, table: pd.DataFrame) -> "Target":
+    def age(cls, table: pd.DataFrame) -> Target:
         return cls(AGE, ages_in_days(table))
 
 

@@ -7,15 +7,12 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ..errors import DataError
 from .reading import reading
-
-F = TypeVar("F", np.float32, np.float64)
 
 _MISSING = ["n/a", "N/A", "NA", "na"]
 _HASH = re.compile(r"_hash-[\w+]+$")  # XCP-D's multiverse layout adds it to column names
@@ -41,7 +38,7 @@ class NumericTable:
         except ValueError:
             return self._cell_by_cell(columns)
 
-    def without_first_column(self) -> "NumericTable":
+    def without_first_column(self) -> NumericTable:
         rows = [row.partition(self.separator.encode())[2] for row in self.rows]
         return NumericTable(self.path, self.header[1:], rows, self.separator)
 
@@ -61,7 +58,7 @@ class NumericTable:
         return values
 
 
-def parse_numbers(text: bytes, separator: str, dtype: type[F]) -> NDArray[F]:
+def parse_numbers[F: (np.float32, np.float64)](text: bytes, separator: str, dtype: type[F]) -> NDArray[F]:
     """Numbers that each end with `separator`, with NaN for an empty or `n/a` cell. Other text raises ValueError.
 
     They pass through polars as one long column, which is far quicker than hundreds of short ones.

@@ -25,7 +25,7 @@ def reading(path: Path) -> Iterator[None]:
     require_file(path)
     try:
         yield
-    except (AppError, MemoryError):
+    except AppError, MemoryError:
         raise
     except (FileNotFoundError, IsADirectoryError, NotADirectoryError, PermissionError) as error:
         cause = error.strerror or "no such file, or no access"

@@ -29,7 +29,7 @@ def find_methods() -> tuple[str, ...]:
 METHODS = find_methods()
 
 
-def harmonizer_class(method: str) -> "type[Harmonizer]":
+def harmonizer_class(method: str) -> type[Harmonizer]:
     """The class that `--method` knows by this name."""
     if method not in METHODS:
         raise UsageError(f"There is no method {method!r}. Choose one of {listed(METHODS)}.")
@@ -38,7 +38,7 @@ def harmonizer_class(method: str) -> "type[Harmonizer]":
     return next(one for one in members if isinstance(one, type) and vars(one).get("method") == method)
 
 
-def load_model(folder: str | PathLike[str]) -> "Harmonizer":
+def load_model(folder: str | PathLike[str]) -> Harmonizer:
     """Open a model that `save` wrote, in this release or an earlier one. Nothing in the folder is run as code."""
     from .storage import damaged, read_model
     from .version1 import upgrade

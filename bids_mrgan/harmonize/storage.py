@@ -5,7 +5,7 @@ import json
 from collections.abc import Callable
 from dataclasses import MISSING, field, fields
 from pathlib import Path
-from typing import Any, TypeVar, get_args, get_origin, get_type_hints
+from typing import Any, get_args, get_origin, get_type_hints
 
 import numpy as np
 import safetensors.numpy
@@ -15,7 +15,6 @@ from ..files.atomic import atomic, write_json
 
 FORMAT_VERSION = 2
 Arrays = dict[str, np.ndarray]
-T = TypeVar("T")
 
 
 def _arrays_file(folder: Path, digest: str) -> Path:
@@ -93,7 +92,7 @@ def to_arrays(record: Any) -> Arrays:
     return {name.removesuffix("/"): array for arrays in nested for name, array in arrays.items()}
 
 
-def from_arrays(kind: type[T], arrays: Arrays, convert: Callable[[np.ndarray], Any]) -> T:
+def from_arrays[T](kind: type[T], arrays: Arrays, convert: Callable[[np.ndarray], Any]) -> T:
     """The inverse of `to_arrays`. `convert` makes each array what the fields hold, such as a tensor."""
     values: dict[str, Any] = {}
     hints = get_type_hints(kind)

@@ -98,7 +98,7 @@ class TrainingData:
         """
         return replace(self.model, design=self.model.design[:, : self.site_count])
 
-    def select(self, kept: np.ndarray) -> "TrainingData":
+    def select(self, kept: np.ndarray) -> TrainingData:
         """Only the scans marked True. Their edges move up within the same array, so `self` must not be used again."""
         rows = np.flatnonzero(kept)
         for place in np.flatnonzero(rows != np.arange(len(rows))):

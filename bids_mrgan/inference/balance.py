@@ -60,4 +60,5 @@ def _with_effect(study: StudySample) -> pd.DataFrame:
 
 def _p(study: StudySample, scans: pd.DataFrame, values: pd.Series) -> float:
     columns = replace(study.sample.fitted.effect, column="value").columns(scans)
-    return p_within_sites(values, columns, scans["site"], scans["subject"])
+    families = study.group.table.groupby("subject")["cluster"].first()  # known for those with a scan in the study
+    return p_within_sites(values, columns, scans["site"], scans["subject"].map(families).fillna(scans["subject"]))

@@ -5,7 +5,6 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TypeVar
 
 from ..atlas.atlas import Atlas
 from ..atlas.catalog import CORTEX, DEFAULT, FOUR_S_SUBCORTEX, FSL, INFANT, four_s, pooling_routes, split_label
@@ -21,7 +20,6 @@ from .series import unidentified
 from .spaces import AtlasFit, Ranking, in_template, kind_of
 
 LOGGER = logging.getLogger(__name__)
-T = TypeVar("T")
 _HEADERS_TRIED = 3  # so that one odd table does not speak for its atlas
 
 
@@ -264,7 +262,7 @@ def _unless_unlike(run: Run, best: Run) -> Run:
     return Run(run.name, run.kind, (), problem=problem)
 
 
-def _grouped(items: Iterable[T], key: Callable[[T], str]) -> dict[str, list[T]]:
+def _grouped[T](items: Iterable[T], key: Callable[[T], str]) -> dict[str, list[T]]:
     groups = defaultdict(list)
     for item in items:
         groups[key(item)].append(item)

@@ -28,7 +28,7 @@ class Description:
     programs: tuple[tuple[str, str], ...]
 
     @classmethod
-    def read(cls, root: Path) -> "Description":
+    def read(cls, root: Path) -> Description:
         path = root / "dataset_description.json"
         description = read_json(path) if path.exists() else {}
         try:

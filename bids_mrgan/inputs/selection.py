@@ -54,7 +54,7 @@ class RunFilter:
         tasks: Iterable[str] | None = None,
         filter_file: Path | None = None,
         space: str | None = None,
-    ) -> "RunFilter":
+    ) -> RunFilter:
         """From the command line, where labels may carry their prefix."""
         filters = [(key, _labels(labels, key)) for key, labels in (("ses", sessions), ("task", tasks)) if labels]
         return cls(

@@ -86,7 +86,7 @@ class Ranking:
     versions: list[str]
 
     @classmethod
-    def of(cls, files: list[BidsFile], fit: AtlasFit) -> "Ranking":
+    def of(cls, files: list[BidsFile], fit: AtlasFit) -> Ranking:
         """Ties go to the better space, and to the version with the fewest entities."""
         merit = {space: place for place, space in enumerate(BEST_FIRST)}
         spaces = _commonest(files, lambda file: file.space or "", lambda space: merit.get(space, len(merit)))

@@ -5,7 +5,6 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,8 +21,6 @@ from .settings import ScanJob, ScanSettings
 from .writing import Measured, write_matrix_of, write_run
 
 LOGGER = logging.getLogger(__name__)
-T = TypeVar("T")
-R = TypeVar("R")
 
 
 @dataclass(frozen=True)
@@ -74,7 +71,7 @@ def _measure_runs(job: ScanJob, study: ScanSettings, threads: int) -> list[Measu
     return _spread(partial(_measure, study=study), screened, threads)
 
 
-def _spread(function: Callable[[T], R], items: Sequence[T], threads: int) -> list[R]:
+def _spread[T, R](function: Callable[[T], R], items: Sequence[T], threads: int) -> list[R]:
     if min(threads, len(items)) == 1:
         return list(map(function, items))
     with ThreadPoolExecutor(threads) as pool:  # decompression, which takes the time, frees the interpreter

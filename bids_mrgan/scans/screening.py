@@ -36,11 +36,11 @@ class Screened:
     record: RunRecord
     kept: NDArray[np.bool_]
     fd: NDArray[np.float64] | None
-    design: "DenoisingPlan | None" = None
+    design: DenoisingPlan | None = None
     series: Series | None = None
     matrix: Matrix | None = None
 
-    def excluded(self, reason: str) -> "Screened":
+    def excluded(self, reason: str) -> Screened:
         return replace(self, record=replace(self.record, status="excluded", reason=reason))
 
 
@@ -71,7 +71,7 @@ def screen_runs(job: ScanJob, study: ScanSettings, *, check_images: bool = True)
     return screened
 
 
-def screen_design(run: Run, design: "DenoisingPlan") -> Screened:
+def screen_design(run: Run, design: DenoisingPlan) -> Screened:
     """A run of images with the record that its `design` gives it: excluded if too few degrees of freedom are left."""
     record = replace(
         _run_record(run, design.repetition_time, design.kept, design.fd),
@@ -206,7 +206,7 @@ def _run_record(run: Run, tr: float | None, kept: NDArray[np.bool_], fd: NDArray
     )
 
 
-def _design(run: Run, settings: Denoising, check_image: bool) -> "DenoisingPlan":
+def _design(run: Run, settings: Denoising, check_image: bool) -> DenoisingPlan:
     from ..denoise.plan import plan_denoising  # SciPy's filters take most of a second to import
 
     confounds, metadata = _confounds(run, settings), run.metadata()

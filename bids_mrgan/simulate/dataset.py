@@ -26,7 +26,7 @@ def _name(children: int) -> str:
 def is_simulated(folder: Path, children: int) -> bool:
     try:
         return bool(json.loads((folder / "dataset_description.json").read_bytes())["Name"] == _name(children))
-    except (OSError, ValueError, LookupError, TypeError):
+    except OSError, ValueError, LookupError, TypeError:
         return False
 
 

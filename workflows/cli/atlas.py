@@ -66,7 +66,7 @@ def run(args: argparse.Namespace) -> None:
     print(f"The atlas files are in {store.folder}\nUse them with --atlas-dir or BIDS_MRGAN_ATLAS_DIR.")
 
 
-def _fetch(store: "AtlasStore", name: str, files: Sequence["Download"], *, is_needed: bool) -> None:
+def _fetch(store: AtlasStore, name: str, files: Sequence[Download], *, is_needed: bool) -> None:
     """A mirror or a folder may have only some atlases, so the lack of one that was not asked for stops no other."""
     errors = []
     for file in files:

@@ -105,7 +105,7 @@ def run(args: argparse.Namespace) -> None:
     _make(study, settings, args)
 
 
-def _make(study: "StudySample", settings: Inference, args: argparse.Namespace) -> None:
+def _make(study: StudySample, settings: Inference, args: argparse.Namespace) -> None:
     """Leave the report and its folder in place, and print what it says."""
     from bids_mrgan.atlas.store import AtlasStore
     from bids_mrgan.atlas.surface import load_surface

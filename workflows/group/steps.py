@@ -5,7 +5,7 @@ import logging
 from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import safetensors.numpy
@@ -34,7 +34,6 @@ from bids_mrgan.wording import counted
 from .plan import GroupPlan
 
 LOGGER = logging.getLogger(__name__)
-T = TypeVar("T")
 
 
 def read_raw(plan: GroupPlan) -> Path:
@@ -211,7 +210,7 @@ def keep(plan: GroupPlan, name: str, sources: object, make: Callable[[], Any]) -
     return plan.cache.make(result, write)
 
 
-def load(kind: Callable[..., T], path: Path) -> T:
+def load[T](kind: Callable[..., T], path: Path) -> T:
     with safetensors.safe_open(path, "numpy") as file:
         others = {name: json.loads(text) for name, text in (file.metadata() or {}).items()}
         return kind(**{name: file.get_tensor(name) for name in file.keys()}, **others)  # noqa: SIM118

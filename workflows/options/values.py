@@ -4,9 +4,6 @@ import argparse
 import math
 from collections.abc import Callable
 from pathlib import Path
-from typing import TypeVar
-
-N = TypeVar("N", int, float)
 
 
 def absolute_path(text: str) -> Path:
@@ -14,7 +11,7 @@ def absolute_path(text: str) -> Path:
     return Path(text).expanduser().resolve()
 
 
-def number(kind: type[N], low: float = 0, high: float = math.inf) -> Callable[[str], N]:
+def number[N: (int, float)](kind: type[N], low: float = 0, high: float = math.inf) -> Callable[[str], N]:
     """An argument type for a finite number from `low` to `high`."""
 
     def convert(text: str) -> N:

@@ -32,7 +32,7 @@ def dry_run(jobs: Sequence[ScanJob], study: ScanSettings) -> int:
         rows.append([*row, *["n/a"] * (len(header) - len(row)), outcome.record.status.replace("done", "usable")])
         outcomes.append(outcome)
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    print("\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows), flush=True)
+    print("\n".join("  ".join(map(str.ljust, row, widths, strict=True)).rstrip() for row in rows), flush=True)
     return summarize(outcomes, study, done="usable")
 
 

@@ -137,7 +137,7 @@ class SummarizeScans(SimpleInterface):
     def _run_interface(self, runtime: Any) -> Any:
         inputs, plan = self.inputs, read_pickle(self.inputs.plan)
         codes = (code for batch in inputs.exit_codes for code in batch)
-        outcomes = [*map(Outcome, plan.records.values()), *map(Outcome, _read(inputs.records), codes)]
+        outcomes = [*map(Outcome, plan.records.values()), *map(Outcome, _read(inputs.records), codes, strict=True)]
         code, out = summarize(outcomes, plan.study), plan.store.root
         if isdefined(inputs.harmonized):
             code = max(code, summarize_model(len(inputs.harmonized), inputs.skipped, inputs.warnings))

@@ -10,13 +10,12 @@ import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from bids_mrgan.errors import UsageError
 
 from .kernels import unpack_kernels
 
-T = TypeVar("T")
 _MOST_BATCHES = 250  # Nipype's schedulers slow with thousands of nodes
 _THREAD_VARIABLES = (
     "OMP_NUM_THREADS",
@@ -55,7 +54,7 @@ def allocated_mem_mb() -> int:
     return min(limits + _environment_numbers("SLURM_MEM_PER_NODE"))
 
 
-def in_batches(items: Sequence[T], size: int, workers: int) -> list[Sequence[T]]:
+def in_batches[T](items: Sequence[T], size: int, workers: int) -> list[Sequence[T]]:
     """Batches of about `size`: smaller to keep `workers` busy, larger to keep the graph small.
 
     There is always one, even if it is empty, since a MapNode needs one.

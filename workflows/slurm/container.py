@@ -29,7 +29,7 @@ class Container:
         mounts = [word for folder in self.folders for word in _mount(folder, folder == self.read_only)]
         return ["exec", "--cleanenv", *["--nv"] * gpu, *mounts, str(self.image)]
 
-    def existing(self) -> "Container":
+    def existing(self) -> Container:
         """Without the output and work folders, if they are yet to be made."""
         return replace(self, folders=tuple(folder for folder in self.folders if folder.exists()))
 

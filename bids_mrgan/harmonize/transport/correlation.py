@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -15,16 +15,13 @@ from ...stats.edges import spans, to_matrices
 from ..storage import stored
 from ..training import TrainingData
 
-A = TypeVar("A")
-B = TypeVar("B")
-
 LIMIT = 0.9999  # of |r|, which keeps Fisher z finite
 PROJECTION_ROUNDS = 5  # two or three usually reach the tolerance
 COMPLETION_ROUNDS = 4  # of filling single edges from the matrix's main components; more change little
 DIAGONAL_TOLERANCE = 0.01  # RMS; the rest is scaled away
 
 
-def each(function: Callable[[A], B], items: Iterable[A], what: str | None = None, unit: str = "scan") -> list[B]:
+def each[A, B](function: Callable[[A], B], items: Iterable[A], what: str | None = None, unit: str = "scan") -> list[B]:
     """Map over `items` on torch's threads, each call single-threaded. `what` labels a progress bar.
 
     A small eigendecomposition gains little from threads of its own.

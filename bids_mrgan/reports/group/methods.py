@@ -154,7 +154,7 @@ def _exclusions(results: Results) -> str:
     """Every rule that excluded a scan, and every limit that was in force and excluded none."""
     scans, selection = results.scans, results.study.settings.selection
     lost = scans[scans["status"] != "done"]
-    counts = Counter(map(rule_of, lost["status"], lost["reason"]))
+    counts = Counter(map(rule_of, lost["status"], lost["reason"], strict=True))
     times = sorted(set(scans["min_time"].dropna()) - {0})
     limits = rules_in_force(selection, times, denoised=bool(scans["degrees_of_freedom"].notna().any()))
     rules = [f"{rule} (n = {count:,})" for rule, count in counts.most_common()]

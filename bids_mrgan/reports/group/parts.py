@@ -34,7 +34,7 @@ class Look:
     """For a study that runs from childhood far into adulthood."""
 
     @classmethod
-    def of(cls, table: pd.DataFrame, *, neonatal: bool) -> "Look":
+    def of(cls, table: pd.DataFrame, *, neonatal: bool) -> Look:
         unit = age_unit(table["age"].max(), table["age"].median(), neonatal=neonatal)
         log_age = bool(unit == "years" and 1 <= table["age"].min() < table["age"].max() / 4)
         return cls(unit, site_colors(table["site"]), site_markers(table["site"]), log_age)

@@ -23,7 +23,7 @@ def scan_list(results: Results, look: Look, out_dir: Path) -> dict[str, Any]:
     """
     scans, is_pooled = results.scans, len(results.study.datasets) > 1
     lost = scans[scans["status"] != "done"]
-    lost = lost.assign(rule=list(map(rule_of, lost["status"], lost["reason"])))
+    lost = lost.assign(rule=list(map(rule_of, lost["status"], lost["reason"], strict=True)))
     rules = lost.groupby("rule")["reason"].agg(["size", "first"]).sort_values("size", ascending=False, kind="stable")
     notes = scan_doubts(results).map(lambda doubts: "; ".join(doubts.values()))
     # What a new exclusion file has to repeat, with the user's own reason.
@@ -37,7 +37,9 @@ def scan_list(results: Results, look: Look, out_dir: Path) -> dict[str, Any]:
         note=notes.reindex(scans.index).astype(object).where(scans["status"] == "done", scans["reason"]),
         rule=lost["rule"].map(rules.index.get_loc).astype("Int64"),
         listed=listed,
-        page=pd.Series(map(partial(_link, out_dir), scans["root"], scans["participant_id"]), scans.index, object),
+        page=pd.Series(
+            map(partial(_link, out_dir), scans["root"], scans["participant_id"], strict=True), scans.index, object
+        ),
     )
     cells = table.astype(object)
     return {

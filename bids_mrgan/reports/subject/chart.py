@@ -84,7 +84,7 @@ def _read(path: Path) -> Json:
     """A damaged file shows nothing, until the level that wrote it makes it again."""
     try:
         return dict(json.loads(path.read_bytes()))
-    except (OSError, ValueError, TypeError):
+    except OSError, ValueError, TypeError:
         return {}
 
 

@@ -131,5 +131,5 @@ def _read(table: Path, version: tuple[int, int]) -> _Study | None:
         with table.open(encoding="utf-8", newline="") as file:
             rows = csv.DictReader(file, delimiter="\t", restval="")
             return _Study([{name: "" if cell == "n/a" else cell for name, cell in row.items()} for row in rows])
-    except (OSError, ValueError, LookupError, csv.Error):
+    except OSError, ValueError, LookupError, csv.Error:
         return None
