@@ -252,7 +252,7 @@ def scan_doubts(results: Results) -> pd.Series:
     """The `doubts` about each scan that is done."""
     scans, parcels = results.scans[results.scans["status"] == "done"], len(results.study.parcels)
     columns = scans["mean_fd"], scans["missing_parcels"], repeat(parcels), scans["outlier"]
-    return pd.Series(map(doubts, *columns, strict=True), scans.index, dtype=object)
+    return pd.Series(map(doubts, *columns, strict=False), scans.index, dtype=object)
 
 
 def _doubtful(results: Results) -> Iterator[Concern]:
