@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 from site_effects import simulate
 
-from bids_mrgan import load_model
+from bids_mrgan import load_charts, load_model
 from bids_mrgan.derivatives.records import read_record
 
 VERSIONS = pytest.mark.parametrize(
@@ -53,3 +53,11 @@ def test_a_site_can_join_a_version_1_model(method):
     table = study.table[study.table.train & (study.table.site == "C")]
     model.add_site(study.fc[table.index], "D", table, table.subject)
     assert replace(study, table=study.table.replace({"site": {"C": "D"}})).error(model, "D") < 0.75
+
+
+def test_a_stored_chart_gives_the_same_centiles():
+    """The demo's model, and some points of the curves of segregation that were written with it."""
+    folder = Path(__file__).parent / "version-2" / "charted"
+    charts, points = load_charts(folder), pd.read_csv(folder / "centiles.tsv", sep="\t")
+    placed = charts.place(np.tile(points[["value"]], len(charts.measures)), points.assign(task="rest", site="all"))
+    np.testing.assert_allclose(placed.centile[:, charts.measures.index("segregation")], points.centile, atol=0.01)
