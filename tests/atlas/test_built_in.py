@@ -249,7 +249,7 @@ def test_xcpds_own_atlas_keeps_its_subcortex_and_networks(xcpd, store):
         "ThalamusHCP",
         "Cerebellum",
     )
-    with pytest.raises(DataError, match="--atlas 4S456Parcels keeps"):
+    with pytest.raises(DataError, match="Give --atlas 4S156Parcels for XCP-D's cortex and subcortex"):
         only_run(xcpd, store, "Schaefer100", None, "Tian16")
     finer = [*read_labels(atlas.table, "").names, "LH_Vis_90", "RH_Vis_90"]
     assert atlas.find_columns(finer, "4S256Parcels") is None
