@@ -3,6 +3,7 @@
 import ast
 import configparser
 import hashlib
+import inspect
 import re
 import subprocess
 import sys
@@ -11,6 +12,8 @@ from importlib.util import resolve_name
 from pathlib import Path
 
 import pytest
+
+import bids_mrgan
 
 ROOT = Path(__file__).resolve().parents[1]
 ORDER = """
@@ -75,3 +78,9 @@ def test_links_between_pages_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", linked.read_text(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
+
+
+@pytest.mark.parametrize("name", bids_mrgan.__all__)
+def test_a_public_name_shows_its_signature(name):
+    """An annotation whose type is imported only for type checking raises NameError here, unless it is quoted."""
+    assert inspect.signature(getattr(bids_mrgan, name)).parameters

@@ -38,7 +38,7 @@ def harmonizer_class(method: str) -> type[Harmonizer]:
     return next(one for one in members if isinstance(one, type) and vars(one).get("method") == method)
 
 
-def load_model(folder: str | PathLike[str]) -> Harmonizer:
+def load_model(folder: str | PathLike[str]) -> "Harmonizer":  # noqa: UP037 (inspect.signature would evaluate it)
     """Open a model that `save` wrote, in this release or an earlier one. Nothing in the folder is run as code."""
     from .storage import damaged, read_model
     from .version1 import upgrade
