@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from ..cohort.exclusions import LISTED
 from ..cohort.study import Study
 from ..stats.design import indicators
 from ..stats.linear import LinearModel
-from .review import LISTED, rule_of
 
 ALPHA = 0.05  # as in `mrgan stats`: a difference that is missed costs more than one that is checked in vain
 UNKNOWN = "unknown"
@@ -82,9 +82,7 @@ def _described(scans: pd.DataFrame, people: pd.DataFrame) -> dict[str, float]:
 def group_balances(scans: pd.DataFrame, groups: pd.DataFrame) -> Iterator[GroupBalance]:
     """For each column of `groups` that has two groups or more. Both tables have a row for every scan found."""
     is_done = scans["status"] == "done"
-    is_lost = scans["poor_quality"] | (
-        pd.Series(map(rule_of, scans["status"], scans["reason"], strict=True), scans.index) == LISTED
-    )
+    is_lost = scans["poor_quality"] | (scans["rule"] == LISTED)
     table = scans.assign(lost=is_lost)[(is_done | is_lost) & scans["site"].notna()]
     for name, values in groups.items():
         judged = table.assign(level=values).dropna(subset="level")

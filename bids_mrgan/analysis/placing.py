@@ -129,7 +129,7 @@ def place_scans(
     for name in table["name"][~(present := table["source"].map(Path.exists).astype(bool))]:
         store.set_aside(table_result(centiles_path(store.root, name)))
     if not present.any():
-        return [], notes.warnings
+        return [], [*notes.warnings]
     charts, table = stored.for_atlas(charts, parcels), table[present]
     scans = stored.stored_chart_table(table, found.traits[present], charts, demographics.state_column)
     table, networks = table.reset_index(drop=True), networks_of(parcels)
@@ -152,7 +152,7 @@ def place_scans(
     if count := reasons.count(""):
         example = results[reasons.index("")].path
         LOGGER.info("Placed on the growth chart: %s. See the reports, or %s.", counted(count, "scan"), example)
-    return [result.path for result in results], notes.warnings
+    return [result.path for result in results], [*notes.warnings]
 
 
 def _read_tables(

@@ -3,13 +3,14 @@
 from collections import Counter
 from collections.abc import Iterator
 from itertools import chain, combinations, repeat
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy import stats
 
 from ..cohort.models import distinct
+from ..demographics.notes import Concern
 from ..denoise.provenance import processing_differences
 from ..wording import counted, some
 from .groups import ALPHA as GROUP_ALPHA
@@ -26,19 +27,6 @@ _WITHOUT_SITES = "Keep site in your models, and check that a finding holds witho
 _CHECK_RAW = "Repeat your analysis on the raw matrices with site in the model, or try another --method."
 Gaps = dict[str, list[float]]
 """As `Metrics.gaps`."""
-
-
-class Concern(str):
-    """A warning as the log shows it: its `finding`, then its `advice`. `evidence` is the id of a part of group.html."""
-
-    finding: str
-    advice: str
-    evidence: str
-
-    def __new__(cls, finding: str, advice: str = "", evidence: str = "") -> Self:
-        self = super().__new__(cls, f"{finding} {advice}".strip())
-        self.finding, self.advice, self.evidence = finding, advice, evidence
-        return self
 
 
 def find_warnings(results: Results) -> list[str]:

@@ -150,4 +150,4 @@ def apply_stored_model(
         scans.make(store, scans.missing(store))
         paths = [result.path for result in scans.results]
     store.log_moves()
-    return Applied(paths, dict(zip(skipped["scan"], skipped["reason"], strict=True)), notes.warnings)
+    return Applied(paths, dict(zip(skipped["scan"], skipped["reason"], strict=True)), [*notes.warnings])

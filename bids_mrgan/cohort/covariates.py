@@ -138,14 +138,18 @@ def add_where_separable(
             trial = replace(trial, shares=coding.shares | {name: shares})
             notes.warn(
                 f"{name.capitalize()} is mostly unknown at {some(lacking.index[lacking])}. Scans without it are taken "
-                "to have the same mix as the rest of the study."
+                "to have the same mix as the rest of the study.",
+                "Fill it in if you can.",
+                "table-groups",
             )
         try:
             check_design(table["site"], trial.covariates(table["age"], traits), reference, table["subject"])
         except DataError:
             notes.warn(
                 f"The column {name} is not protected in its own right: it repeats site or another covariate, or the "
-                "study is too small for it."
+                "study is too small for it.",
+                "Check its effect in the raw matrices.",
+                "table-groups",
             )
             continue
         coding = trial if varies else coding
@@ -154,7 +158,8 @@ def add_where_separable(
             notes.warn(
                 f"{name.capitalize()} is fixed by site ({describe(groups)}), so the difference that it makes between "
                 "those sites is removed along with the site effect."
-                + (" Within sites it is protected." if varies else "")
+                + (" Within sites it is protected." if varies else ""),
+                "Draw no conclusion about it from differences between those sites.",
             )
     return coding
 

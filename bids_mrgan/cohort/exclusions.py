@@ -17,6 +17,7 @@ from ..files.tables import Table, column_key, is_workbook, read_table, read_work
 from ..wording import some
 from .scan_table import ScanTable
 
+LISTED = "being on an exclusion list"
 _NAME_COLUMNS = ("scan", "filename", "file", "path", "bids_name", *SUBJECT_COLUMNS, "participants", "subjects")
 # Entities that say how a run is stored, and so do not narrow an entry.
 _STORAGE = ("space", "cohort", "res", "den", "hemi", "desc", "atlas", "seg", "stat", "echo", "part", "proc")
@@ -77,7 +78,9 @@ def exclude_listed(scans: ScanTable, path: Path, notes: Notes) -> None:
     """
     table, entries = scans.table, list(_read_entries(path))
     if not entries:
-        notes.warn(f"{path.name} lists no one, and so excludes nothing.")
+        notes.warn(
+            f"{path.name} lists no one, and so excludes nothing.", "Check that it is the file that you meant.", "scans"
+        )
     by_participant = table.groupby(table["participant_id"].map(lambda label: label_key(label, "sub"))).indices
     runs, datasets = table["runs"].tolist(), table["dataset"].tolist()
     known = set(datasets)
@@ -101,7 +104,7 @@ def exclude_listed(scans: ScanTable, path: Path, notes: Notes) -> None:
         for row, run in [pair for pair in found if entity(pair[1], "sub") == entry.labels["sub"]] or found:
             listed.setdefault(row, {})[run] = entry
     reasons = pd.Series({row: _reason(runs[row], own, path) for row, own in listed.items()}, table.index, dtype=object)
-    scans.drop(reasons.notna(), reasons)
+    scans.drop(reasons.notna(), LISTED, reasons)
 
 
 def _reason(runs: dict[str, bool], listed: dict[str, _Entry], path: Path) -> str | None:

@@ -39,9 +39,13 @@ def drop_copies(scans: ScanTable, notes: Notes) -> None:
         table["cluster"] = table["cluster"].replace(table["cluster"][row], table["cluster"][first])
     if copies:
         reasons = {row: f"It is a copy of {names[first]}." for row, first in copies.items()}
-        scans.drop(table.index.isin(reasons), pd.Series(reasons, table.index))
+        scans.drop(table.index.isin(reasons), "being a copy of another scan", pd.Series(reasons, table.index))
         pairs = some((f"{names[row]} of {names[first]}" for row, first in copies.items()), 3)
-        notes.warn(f"Left out for being a copy of another: {counted(len(copies), 'scan')} ({pairs}).")
+        notes.warn(
+            f"Left out for being a copy of another: {counted(len(copies), 'scan')} ({pairs}).",
+            "Check whose scan it is, and correct the dataset.",
+            "scans-excluded",
+        )
 
 
 def meets_condition(scans: ScanTable, condition: tuple[str, str] | None) -> np.ndarray:
@@ -73,12 +77,17 @@ def set_small_sites_aside(scans: ScanTable, sites: list[str], settings: GroupSet
         " who meet --fit-on" if settings.fit_on else ""
     )
     names = some((f"{site} ({count})" for site, count in small.items()), 20)
-    scans.drop(table["site"].isin(small.index), f"Its site is too small to harmonize: {rule}.")
+    words = f"coming from a site with under {MIN_SITE_PARTICIPANTS} participants to fit on"
+    scans.drop(table["site"].isin(small.index), words, f"Its site is too small to harmonize: {rule}.")
     if not scans.used.any():
         raise DataError(
             f"Every site is too small to harmonize: {names}; {rule}. Check --site-column, or use --method none."
         )
-    notes.warn(f"{counted(len(small), 'site')} set aside as too small to harmonize: {names}; {rule}.")
+    notes.warn(
+        f"{counted(len(small), 'site')} set aside as too small to harmonize: {names}; {rule}.",
+        "Check --site-column, and merge sites only if they share a protocol.",
+        "scans-excluded",
+    )
 
 
 def _refuse_foreign_values(scans: ScanTable, sites: pd.Index, column: str, value: str) -> None:

@@ -41,7 +41,8 @@ def choose_folds(
         return folds
     notes.warn(
         f"No one could be held out to measure the harmonization. The model is fitted on {table['fit'].sum():,} scans, "
-        f"but a fit that leaves some of them out fails: {cause}"
+        f"but a fit that leaves some of them out fails: {cause}",
+        evidence="harmonization",
     )
     return np.full(len(table), NEVER)
 

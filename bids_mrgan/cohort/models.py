@@ -101,7 +101,11 @@ def check_scans(model: Harmonizer, table: pd.DataFrame, traits: pd.DataFrame, pa
     if model.parcels_ != len(parcels):
         raise DataError(f"The scans have {len(parcels)} parcels and the model has {model.parcels_}. Use its atlas.")
     if not model.provenance.get("denoising_by_site"):
-        notes.warn("The model does not record its atlas and denoising, so it could not be checked that they match.")
+        notes.warn(
+            "The model does not record its atlas and denoising, so it could not be checked that they match.",
+            "Check it against the model's study.",
+            "denoising",
+        )
     check_processing(model.provenance, table)
     _check_ages(model, table, notes)
     if model.reads_covariates:
@@ -109,7 +113,11 @@ def check_scans(model: Harmonizer, table: pd.DataFrame, traits: pd.DataFrame, pa
         coding = coding_of(model)
         for name, baseline in coding.baselines.items():
             if new := coding.new_values(name, traits):
-                notes.warn(f"The model has not seen {name} = {some(new)}, and treats those scans as {baseline}.")
+                notes.warn(
+                    f"The model has not seen {name} = {some(new)}, and treats those scans as {baseline}.",
+                    "Check the spelling, or fit a new model.",
+                    "table-groups",
+                )
 
 
 def check_processing(provenance: dict[str, Any], table: pd.DataFrame) -> None:
@@ -162,7 +170,11 @@ def _check_ages(model: Harmonizer, table: pd.DataFrame, notes: Notes) -> None:
             f"{old['scan'][far].iloc[0]}. Check --age-unit, leave such scans out, or fit a new model."
         )
     if outside := int(((table["age"] < low) | (table["age"] > high)).sum()):
-        notes.warn(f"{fitted}. Outside them: {counted(outside, 'scan')}.")
+        notes.warn(
+            f"{fitted}. Outside them: {counted(outside, 'scan')}.",
+            "Treat those scans with caution, or leave them out of the group level with --age-range.",
+            "table-groups",
+        )
 
 
 def unknown_sites(model: Harmonizer, sites: Iterable[str]) -> list[str]:

@@ -63,14 +63,19 @@ class ScanTable:
     def used(self) -> np.ndarray:
         return (self.table["status"] == "done").to_numpy()
 
-    def drop(self, rows: pd.Series | np.ndarray, reason: str | pd.Series, *, for_quality: bool = False) -> None:
-        """Take scans out of the study. One that is already out keeps its first reason."""
+    def drop(
+        self, rows: pd.Series | np.ndarray, rule: str, reason: str | pd.Series, *, for_quality: bool = False
+    ) -> None:
+        """Take scans out of the study. One that is already out keeps its first reason.
+
+        Reports count scans by `rule`, which is in words that follow "excluded for".
+        """
         rows = np.asarray(rows, dtype=bool)
         leaving = rows & self.used
         # A poor scan that was never wanted says nothing of whom the quality limits exclude.
         self.table.loc[leaving if for_quality else rows, "poor_quality"] = for_quality
         self.table.loc[leaving, "reason"] = reason if isinstance(reason, str) else reason[leaving]
-        self.table.loc[leaving, "status"] = "excluded"
+        self.table.loc[leaving, ["status", "rule"]] = "excluded", rule
 
 
 @dataclass(frozen=True)
@@ -150,7 +155,9 @@ def _read_dataset(
     traits = {trait_name(name): _trait(dataset, sheets, name, notes) for name in names}
     others = _other_traits(dataset, sheets, names) if wanted.others else {}
     if unused := dataset.unused([*names, "site"]):
-        notes.warn(f"Ignored in the --pool table, as neither options nor covariates: {some(unused)}.")
+        notes.warn(
+            f"Ignored in the --pool table, as neither options nor covariates: {some(unused)}.", "Check their spelling."
+        )
     return ScanTable(
         table,
         pd.DataFrame(traits, index=table.index, dtype=object),
@@ -170,6 +177,7 @@ def _row(dataset: Dataset, record: ScanRecord) -> dict[str, object]:
         "session_id": record.session_id,
         "task": record.task or "unnamed",
         "status": record.status,
+        "rule": record.left_out_for,
         "reason": record.reason,
         "poor_quality": record.status == "excluded",
         **{name: getattr(record, name) for name in MEASURES},

@@ -265,7 +265,9 @@ def _methods(table: pd.DataFrame, settings: GroupSettings, model: Harmonizer | N
     for harmonizer in (new_harmonizer(method, settings.training) for method in settings.methods):
         if not harmonizer.protects_covariates:
             notes.warn(
-                f"This {harmonizer.label} sees no covariates, so it may remove development along with the site effect."
+                f"This {harmonizer.label} sees no covariates, so it may remove development along with the site effect.",
+                "Check the effect of age against the raw matrices.",
+                "harmonization",
             )
     return tuple(method for method in METHODS if method in settings.methods)
 
@@ -325,7 +327,7 @@ def _protect(
     except DataError as error:
         if settings.methods and not settings.model:
             raise
-        notes.warn(f"The report cannot compare with ComBat. {error}")
+        notes.warn(f"The report cannot compare with ComBat. {error}", evidence="harmonization")
         return coding, False
     return add_where_separable(coding, table[fit], traits[fit], _unnamed(settings, traits), reference, notes), True
 

@@ -333,13 +333,17 @@ def _later_visits(ages: dict[int, _Age], sheets: Sequence[Sheet], notes: Notes) 
             )
         elif len(sessions) > 1:
             adults.append(f"sub-{subject}")
+    advice = "Give each visit its own age if you can."
     if moved:
         notes.warn(
             f"The table has a single age for repeat visits. It was taken as the age at the first, and "
-            f"{counted(len(moved), 'later scan')} had the time since then added, from acq_time in sessions.tsv."
+            f"{counted(len(moved), 'later scan')} had the time since then added, from acq_time in sessions.tsv.",
+            advice,
         )
     if adults:
-        notes.warn(f"Adults with repeat visits have a single age, which was used for every visit: {some(adults)}.")
+        notes.warn(
+            f"Adults with repeat visits have a single age, which was used for every visit: {some(adults)}.", advice
+        )
     return moved
 
 

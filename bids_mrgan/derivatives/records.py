@@ -8,6 +8,7 @@ from typing import Any, Literal
 from ..errors import DataError
 from ..files.atomic import write_json
 from .names import entity, record_path
+from .rules import Rule, earlier_rule, rule_words
 from .stamps import Stamps
 
 FORMAT_VERSION = 1
@@ -30,6 +31,7 @@ class RunRecord:
     mean_fd: float | None = None
     degrees_of_freedom: float | None = None
     notes: tuple[str, ...] = ()
+    rule: Rule = ""
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,7 @@ class ScanRecord:
     part in the dataset. `denoising` holds the settings as JSON values, with `strategy` = `input` for series that came
     denoised. `frames` counts every run, and the other figures only the runs used. `effective_frames` is how many
     independent frames the matrix is worth. `files` lists what was written, relative to the output folder.
+    `rule` names the check that excluded the scan, and `reason` explains it.
     """
 
     scan: str
@@ -65,6 +68,14 @@ class ScanRecord:
     fingerprint: str = ""
     inputs: Stamps = field(default_factory=dict)
     files: tuple[str, ...] = ()
+    rule: Rule = ""
+
+    @property
+    def left_out_for(self) -> str:
+        """Why it is not done, in words that are the same for all scans that one rule excluded."""
+        if self.status == "excluded":
+            return rule_words(self.rule, self.min_time)
+        return "an error in processing" if self.status == "failed" else ""
 
     @property
     def participant_id(self) -> str:
@@ -92,6 +103,8 @@ def read_record(path: Path) -> ScanRecord:
         newer = stored["format_version"] > FORMAT_VERSION
         if not newer:
             stored.setdefault("infant", stored.get("pipeline") == "NiBabies" or stored.get("space") == "MNIInfant")
+            for part in (stored, *stored["runs"]):
+                part.setdefault("rule", earlier_rule(part.get("reason", "")))
             runs = tuple(RunRecord(**_known(RunRecord, run)) for run in stored["runs"])
             return replace(ScanRecord(**_known(ScanRecord, stored)), runs=runs)
     except ValueError, KeyError, TypeError, AttributeError:

@@ -88,7 +88,7 @@ def _measure(screened: Screened, study: ScanSettings) -> Measured:
         run = _denoise(screened, study)
     if run.cleaned is not None and np.isfinite(run.cleaned[0]).sum() < 2:
         reason = "Fewer than two parcels have a signal: the others' series are empty or constant."
-        return replace(run, screened=run.screened.excluded(reason))
+        return replace(run, screened=run.screened.excluded("parcels", reason))
     return run
 
 
@@ -106,7 +106,7 @@ def _denoise(screened: Screened, study: ScanSettings) -> Measured:
             f"{study.min_coverage:g} of their extent, and the best has {extraction.coverage.max():.2f}. "
             "Check the brain mask, the registration and the atlas's space."
         )
-        return Measured(screened.excluded(reason))
+        return Measured(screened.excluded("parcels", reason))
     design = replace(design, kept=design.kept & ~blank_frames(extraction.series))
     screened = screen_design(run, design)
     if screened.record.status != "done":

@@ -83,7 +83,7 @@ def retire(
         elif record.reason != _GONE and _is_gone(record, study):
             # Its raw results stay in sight: they may be the only copy left.
             _withdraw_views(store, record)
-            retired.append(replace(record, status="excluded", reason=_GONE, fingerprint=""))
+            retired.append(replace(record, status="excluded", rule="", reason=_GONE, fingerprint=""))
             write_record(store.root, retired[-1])
     return retired
 

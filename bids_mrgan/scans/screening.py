@@ -13,6 +13,7 @@ from ..connectivity import missing_parcels
 from ..denoise.provenance import processing_differences, stated_denoising
 from ..denoise.settings import MIN_DEGREES_OF_FREEDOM, Denoising
 from ..derivatives.records import RunRecord, ScanRecord
+from ..derivatives.rules import Rule
 from ..errors import DataError, MissingInputError
 from ..files.numeric import NumericTable, read_numeric
 from ..inputs.images import read_timing
@@ -40,8 +41,8 @@ class Screened:
     series: Series | None = None
     matrix: Matrix | None = None
 
-    def excluded(self, reason: str) -> Screened:
-        return replace(self, record=replace(self.record, status="excluded", reason=reason))
+    def excluded(self, rule: Rule, reason: str) -> Screened:
+        return replace(self, record=replace(self.record, status="excluded", rule=rule, reason=reason))
 
 
 def screen_runs(job: ScanJob, study: ScanSettings, *, check_images: bool = True) -> list[Screened]:
@@ -83,9 +84,10 @@ def screen_design(run: Run, design: DenoisingPlan) -> Screened:
     if design.degrees_of_freedom >= MIN_DEGREES_OF_FREEDOM:
         return screened
     return screened.excluded(
+        "degrees_of_freedom",
         f"It keeps {record.frames_kept} of {record.frames} frames ({record.seconds_kept:g} s), which leaves "
         f"{int(design.degrees_of_freedom)} degrees of freedom after filtering and {len(design.names)} "
-        f"regressors; {MIN_DEGREES_OF_FREEDOM} are needed."
+        f"regressors; {MIN_DEGREES_OF_FREEDOM} are needed.",
     )
 
 
@@ -101,15 +103,18 @@ def scan_record(job: ScanJob, study: ScanSettings, screened: Sequence[Screened])
     moved = [(run.mean_fd, run.frames or 1) for run in runs if run.mean_fd is not None]
     freedom = [run.degrees_of_freedom for run in runs if run.degrees_of_freedom is not None]
     series = [one.series for one in passed or screened if one.series]
+    rule: Rule = ""
     reason = ""
     if not passed:
+        rule = next((run.rule for run in runs if run.rule), rule)
         reason = " ".join(f"{run.run}: {run.reason}" for run in runs) if len(runs) > 1 else runs[0].reason
     elif seconds is not None and seconds < study.min_time:
-        reason = f"It keeps {seconds:g} s, and --min-time asks for {study.min_time:g}."
+        rule, reason = "min_time", f"It keeps {seconds:g} s, and --min-time asks for {study.min_time:g}."
     blank = blank_record(job, study)
     return replace(
         blank,
         status="excluded" if reason else "done",
+        rule=rule,
         reason=reason,
         denoising=stated_denoising(series) if series else blank.denoising,
         min_time=None if seconds is None else study.min_time,
@@ -119,7 +124,9 @@ def scan_record(job: ScanJob, study: ScanSettings, screened: Sequence[Screened])
         seconds_kept=seconds,
         mean_fd=round(sum(fd * n for fd, n in moved) / sum(n for _, n in moved), 6) if moved else None,
         degrees_of_freedom=round(sum(freedom), 1) if freedom else None,
-        runs=tuple((one.excluded(one.record.reason or reason) if reason else one).record for one in screened),
+        runs=tuple(
+            (one.excluded(rule, reason) if reason and not one.record.reason else one).record for one in screened
+        ),
     )
 
 
@@ -160,7 +167,7 @@ def _screen_run(run: Run, job: ScanJob, study: ScanSettings, check_image: bool) 
     notes = (_NO_LENGTH,) * (record.seconds_kept is None and study.min_time > 0)
     screened, left = replace(screened, record=replace(record, notes=notes)), record.frames_kept
     is_enough = left is None or left > MIN_DEGREES_OF_FREEDOM
-    return screened if is_enough else screened.excluded(f"Only {left} frames are left.")
+    return screened if is_enough else screened.excluded("frames", f"Only {left} frames are left.")
 
 
 def _screen_series(run: Run, study: ScanSettings) -> Screened:
@@ -175,7 +182,7 @@ def _screen_matrix(run: Run, study: ScanSettings) -> Screened:
     seconds = round(frames * tr, 3) if frames and tr else None
     record = RunRecord(run.name, "done", repetition_time=tr, frames=frames, frames_kept=frames, seconds_kept=seconds)
     screened = Screened(run, record, np.empty(0, dtype=bool), None, matrix=matrix)
-    return screened.excluded("Its matrix has no edge.") if missing_parcels(matrix.z).all() else screened
+    return screened.excluded("empty_matrix", "Its matrix has no edge.") if missing_parcels(matrix.z).all() else screened
 
 
 def _unless_joined(one: Screened, runs: Sequence[Screened]) -> Screened:

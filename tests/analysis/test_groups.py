@@ -10,7 +10,7 @@ from bids_mrgan.inference.measures import p_values
 
 def study(sites, groups, lost, motion):
     people = [f"sub-{number}" for number in range(len(sites))]
-    scans = pd.DataFrame({"site": sites, "cluster": people, "poor_quality": lost, "mean_fd": motion, "reason": ""})
+    scans = pd.DataFrame({"site": sites, "cluster": people, "poor_quality": lost, "mean_fd": motion, "rule": ""})
     return scans.assign(status=np.where(lost, "excluded", "done")), pd.DataFrame({"group": groups})
 
 

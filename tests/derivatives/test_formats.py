@@ -47,6 +47,11 @@ def test_a_damaged_matrix_is_refused(tmp_path, damage):
         read_matrix(path, NAMES)
 
 
+def test_a_record_keeps_its_rule_however_the_reason_is_worded(tmp_path):
+    write_record(tmp_path, ScanRecord("sub-1", "excluded", "Only 4 frames are left.", min_time=90, rule="min_time"))
+    assert read_records(tmp_path)[0].left_out_for == "under 90 s of usable data"
+
+
 def test_a_record_reads_back_unless_its_format_is_newer(tmp_path):
     runs = (RunRecord("sub-1_ses-a_task-rest_run-1", "done", notes=("a note",)),)
     record = ScanRecord("sub-1_ses-a_task-rest", "done", runs=runs, files=("a",), denoising={"strategy": "36P"})

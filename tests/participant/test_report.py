@@ -96,11 +96,12 @@ def test_a_reference_scan_has_an_explanation_in_place_of_a_blank_difference(fitt
 
 
 def test_too_few_degrees_of_freedom_are_not_rounded_up_to_enough(tmp_path):
-    reason = "It leaves 9 degrees of freedom; 10 are needed."
-    run = RunRecord("sub-1_task-a", "excluded", reason, degrees_of_freedom=10.0)  # 9.96, as a record stores it
+    rule, reason = "degrees_of_freedom", "It leaves 9 degrees of freedom; 10 are needed."
+    run = RunRecord("sub-1_task-a", "excluded", reason, degrees_of_freedom=10.0, rule=rule)  # 9.96, as it is stored
     settings = {"strategy": "input"}
     write_record(
-        tmp_path, ScanRecord(run.run, "excluded", reason, denoising=settings, degrees_of_freedom=10, runs=(run,))
+        tmp_path,
+        ScanRecord(run.run, "excluded", reason, denoising=settings, degrees_of_freedom=10, runs=(run,), rule=rule),
     )
     assert write_subject_report(tmp_path, "sub-1").read_text().count("degrees of freedom") == 1
 

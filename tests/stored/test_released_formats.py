@@ -3,6 +3,7 @@
 The models were fitted on simulated scans. A new format version gets a new folder beside the old ones.
 """
 
+import json
 from dataclasses import replace
 from pathlib import Path
 
@@ -33,6 +34,26 @@ def test_a_stored_record_opens_whole(folder):
     record = read_record(folder / "record.json")
     assert (record.status, record.session_id, record.denoising["strategy"]) == ("done", "ses-1", "36P")
     assert record.frames_kept == record.runs[0].frames_kept > 0 and record.files and record.inputs
+
+
+@VERSIONS
+@pytest.mark.parametrize(
+    ("reason", "words"),
+    [
+        ("It keeps 80 s, and --min-time asks for 120.", "under 120 s of usable data"),
+        (
+            "It keeps 40 of 90 frames (80 s), which leaves 2 degrees of freedom after filtering and 36 regressors; "
+            "10 are needed.",
+            "under 10 degrees of freedom after denoising",
+        ),
+        ("Only 4 frames are left.", "too few frames"),
+        ("Its input files are no longer in the dataset.", "another reason"),
+    ],
+)
+def test_a_stored_exclusion_gets_its_rule_from_its_reason(folder, reason, words, tmp_path):
+    stored = json.loads((folder / "record.json").read_text()) | {"status": "excluded", "reason": reason}
+    (tmp_path / "record.json").write_text(json.dumps(stored))
+    assert read_record(tmp_path / "record.json").left_out_for == words
 
 
 @pytest.mark.parametrize("name", ["paper", "literal", "residual", "mechanisms"])

@@ -7,9 +7,10 @@ from typing import Any
 
 from ... import __version__
 from ...analysis.results import Results
-from ...analysis.review import rule_of, rules_in_force
 from ...atlas import catalog
 from ...cohort.models import distinct, fitted_on
+from ...cohort.selection import limit_rules
+from ...derivatives.rules import rule_words
 from ...wording import counted
 from ..ages import age_unit, in_unit
 from . import centiles
@@ -154,9 +155,10 @@ def _exclusions(results: Results) -> str:
     """Every rule that excluded a scan, and every limit that was in force and excluded none."""
     scans, selection = results.scans, results.study.settings.selection
     lost = scans[scans["status"] != "done"]
-    counts = Counter(map(rule_of, lost["status"], lost["reason"], strict=True))
+    counts = Counter(lost["rule"])
     times = sorted(set(scans["min_time"].dropna()) - {0})
-    limits = rules_in_force(selection, times, denoised=bool(scans["degrees_of_freedom"].notna().any()))
+    limits = [rule_words("degrees_of_freedom")] if scans["degrees_of_freedom"].notna().any() else []
+    limits += [*(rule_words("min_time", time) for time in times), *limit_rules(selection).values()]
     rules = [f"{rule} (n = {count:,})" for rule, count in counts.most_common()]
     unmet = [rule for rule in limits if rule not in counts]
     if not rules:

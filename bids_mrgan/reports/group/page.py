@@ -15,7 +15,6 @@ from ..cortex import Brain
 from ..page import write_page
 from ..style import as_svg, styled, svg_uri
 from . import cohort, harmonization, tables, trajectories
-from .advice import as_concern
 from .methods import methods_text
 from .parts import Look
 from .scan_list import scan_list
@@ -47,7 +46,7 @@ def write_group_report(
         palette=PALETTE,
         images=images,
         verdict=verdict(results),
-        concerns=list(map(as_concern, (*warnings, *results.study.notes.warnings))),
+        concerns=[*warnings, *results.study.notes.warnings],
         counts=results.scans["status"].value_counts().to_dict(),
         tables={
             "groups": tables.cohort_table(described, groups.columns, look, by_site=False),

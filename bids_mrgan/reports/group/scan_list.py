@@ -10,8 +10,9 @@ from urllib.parse import quote
 import pandas as pd
 
 from ...analysis.results import Results
-from ...analysis.review import LISTED, exclusion_entry, rule_of
+from ...analysis.review import exclusion_entry
 from ...analysis.warnings import scan_doubts
+from ...cohort.exclusions import LISTED
 from ...derivatives.names import report_path
 from .parts import Look
 
@@ -23,7 +24,6 @@ def scan_list(results: Results, look: Look, out_dir: Path) -> dict[str, Any]:
     """
     scans, is_pooled = results.scans, len(results.study.datasets) > 1
     lost = scans[scans["status"] != "done"]
-    lost = lost.assign(rule=list(map(rule_of, lost["status"], lost["reason"], strict=True)))
     rules = lost.groupby("rule")["reason"].agg(["size", "first"]).sort_values("size", ascending=False, kind="stable")
     notes = scan_doubts(results).map(lambda doubts: "; ".join(doubts.values()))
     # What a new exclusion file has to repeat, with the user's own reason.
