@@ -3,15 +3,16 @@
 from collections import Counter
 from collections.abc import Iterator
 from itertools import chain, combinations, repeat
-from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy import stats
 
+from ..cohort.folds import NEVER
 from ..cohort.models import distinct
 from ..demographics.notes import Concern
 from ..denoise.provenance import processing_differences
+from ..denoise.settings import default_head_radius
 from ..wording import counted, some
 from .groups import ALPHA as GROUP_ALPHA
 from .groups import GroupBalance, group_balances, group_columns
@@ -51,7 +52,7 @@ def _harmonization(results: Results) -> Iterator[Concern]:
         yield from gaps_left(name, reference, *new_site_gaps(results), evidence="new-sites")
     elif results.study.methods and not results.metrics:
         yield Concern(
-            "Too few participants could be held out from the fit, so the site effect that is left was not measured.",
+            f"The site effect that is left was not measured, because {why_unmeasured(results)}.",
             "Keep site in your models, and compare each finding with that of the raw matrices.",
             "harmonization",
         )
@@ -68,6 +69,20 @@ def _harmonization(results: Results) -> Iterator[Concern]:
         reference = str(results.study.training.reference_site)
         yield from gaps_left(name, reference, results.metrics["raw"].gaps, results.metrics[method].gaps)
         yield from losses(results, method)
+
+
+def why_unmeasured(results: Results) -> str:
+    """The words that follow "because", for a study that has no `metrics`."""
+    study = results.study
+    if len(results.sites) == 1:
+        return "the study has only one site"
+    if study.notes.fit_obstacle:
+        return study.notes.fit_obstacle
+    if (results.table["fold"] != NEVER).any():
+        return "a fit without the held-out participants failed, as the log explains"
+    if study.settings.model:
+        return "too few participants are known to be new to the stored model"
+    return "too few participants could be held out"
 
 
 def new_site_gaps(results: Results) -> tuple[Gaps, Gaps]:
@@ -157,14 +172,13 @@ def age_overlap(table: pd.DataFrame) -> dict[str, float]:
 
 
 def _processing(results: Results) -> Iterator[Concern]:
-    by_site = {site: distinct(settings) for site, settings in results.table.groupby("site")["processing"]}
-    if mixed := [site for site, settings in by_site.items() if _differ(settings)]:
+    if mixed := [site for site, scans in results.table.groupby("site") if processed_unlike(scans)]:
         yield Concern(
             f"Scans within one site differ in denoising or space ({some(mixed)}), and no harmonizer removes that.",
             "Run the participant level on all of them with the same settings.",
             "denoising",
         )
-    elif _differ(distinct(results.table["processing"])):
+    elif processed_unlike(results.table):
         yield Concern(
             "Sites differ in denoising or space. That difference is part of their site effect.",
             "Process them alike if you can, and otherwise report it.",
@@ -172,8 +186,13 @@ def _processing(results: Results) -> Iterator[Concern]:
         )
 
 
-def _differ(kinds: list[dict[str, Any]]) -> bool:
-    return any(processing_differences(one, other, minor=True) for one, other in combinations(kinds, 2))
+def processed_unlike(scans: pd.DataFrame) -> bool:
+    """Whether some of the scans differ in processing. Head radii that are all the defaults for their ages do not."""
+    radii = scans["processing"].map(lambda own: own.get("head_radius")).dropna()
+    is_default = (radii == [default_head_radius(infant=own) for own in scans["infant"][radii.index]]).all()
+    pairs = combinations(distinct(scans["processing"]), 2)
+    found = {name for one, other in pairs for name in processing_differences(one, other, minor=True)}
+    return bool(found - {"head_radius"} if is_default else found)
 
 
 def exclusion_follows(scans: pd.DataFrame) -> list[Concern]:

@@ -29,6 +29,12 @@ from .selection import drop_unknown
 from .training import about, open_model
 
 
+def harmonize(model: Harmonizer, raw: np.ndarray, table: pd.DataFrame, traits: pd.DataFrame) -> np.ndarray:
+    """Apply `model` to `raw`, the (scans, parcels, parcels) matrices of the rows of `table` and `traits`."""
+    covariates = coding_of(model).covariates(table["age"], traits) if model.reads_covariates else None
+    return model.transform(raw, table["site"].to_numpy(str), covariates, dof=about(table)["dof"])
+
+
 class HarmonizedScans:
     """The model in `folder`, applied to some scans.
 
@@ -49,13 +55,11 @@ class HarmonizedScans:
         self, folder: Path, table: pd.DataFrame, traits: pd.DataFrame, parcels: Parcels, device: str = "auto"
     ) -> None:
         self.model, self.model_id, self.parcels = open_model(folder, device), model_id(folder), parcels
-        self._scans, self._sites = table.to_dict("records"), table["site"].to_numpy(str)
-        self._coding, self._corrections, self._dof = coding_of(self.model), self.model.corrections_, about(table)["dof"]
-        self._covariates = self._coding.covariates(table["age"], traits) if self.model.reads_covariates else None
-        values = [None] * len(table) if self._covariates is None else self._covariates.to_dict("records")
-        self._inputs = [
-            digest(*own) for own in zip(table["digest"], table["site"], values, self._dof.tolist(), strict=True)
-        ]
+        self._table, self._traits, self._scans = table, traits, table.to_dict("records")
+        self._coding, self._corrections, dof = coding_of(self.model), self.model.corrections_, about(table)["dof"]
+        covariates = self._coding.covariates(table["age"], traits) if self.model.reads_covariates else None
+        values = [None] * len(table) if covariates is None else covariates.to_dict("records")
+        self._inputs = [digest(*own) for own in zip(table["digest"], table["site"], values, dof.tolist(), strict=True)]
         self.key = harmonized_key(self.model_id, self._inputs)
         paths = (matrix_path(scan["target"], scan["name"], parcels.label, self.model.method) for scan in self._scans)
         keys = (result_key(self.model_id, own) for own in self._inputs)
@@ -67,8 +71,7 @@ class HarmonizedScans:
 
     def transform(self, rows: np.ndarray, raw: np.ndarray) -> np.ndarray:
         """Harmonize `raw`, the (rows, parcels, parcels) matrices of those scans."""
-        covariates = None if self._covariates is None else self._covariates.iloc[rows]
-        return self.model.transform(raw, self._sites[rows], covariates, dof=self._dof[rows])
+        return harmonize(self.model, raw, self._table.iloc[rows], self._traits.iloc[rows])
 
     def write(self, store: Store, rows: Iterable[int], matrices: np.ndarray) -> None:
         """Put harmonized `matrices` in `store` as those rows, on all processors."""

@@ -5,7 +5,7 @@ import pandas as pd
 
 from ..demographics.notes import Notes
 from ..errors import DataError
-from ..stats.design import MIN_SITE_PARTICIPANTS, check_design, subject_folds
+from ..stats.design import MIN_SITE_PARTICIPANTS, AgeOverlapError, check_design, subject_folds
 from .settings import Training
 
 FOLDS = 3  # each costs a fit of every method
@@ -39,12 +39,20 @@ def choose_folds(
             cause = error
             continue
         return folds
+    notes.fit_obstacle = obstacle(cause)
     notes.warn(
         f"No one could be held out to measure the harmonization. The model is fitted on {table['fit'].sum():,} scans, "
         f"but a fit that leaves some of them out fails: {cause}",
         evidence="harmonization",
     )
     return np.full(len(table), NEVER)
+
+
+def obstacle(error: DataError) -> str:
+    """An error of `check_design`, as a `Notes.fit_obstacle`."""
+    if isinstance(error, AgeOverlapError):
+        return "the sites' ages overlap too little"
+    return "there are too few participants to tell site from the covariates"
 
 
 def _without_clusters(held: np.ndarray, scans: np.ndarray, table: pd.DataFrame) -> np.ndarray:

@@ -185,6 +185,7 @@ def _row(dataset: Dataset, record: ScanRecord) -> dict[str, object]:
         "min_coverage": record.min_coverage,
         "space": record.space,
         "pipeline": record.pipeline,
+        "infant": record.infant,
         "processing": record.denoising | {"space": space},
         "runs": {run.run: run.status == "done" for run in record.runs} or {record.scan: True},
         "subject": f"{dataset.name}/{record.participant_id}",

@@ -27,7 +27,7 @@ from .apply import wanted_by
 from .covariates import Coding, add_where_separable, is_numeric, named_coding, refuse_unlike_spellings
 from .datasets import Dataset, find_scans, main_dataset, read_pool
 from .fitted import drop_copies, meets_condition, set_small_sites_aside
-from .folds import NEVER, choose_folds
+from .folds import NEVER, choose_folds, obstacle
 from .matrices import MatrixFiles
 from .models import (
     check_new_sites,
@@ -327,6 +327,7 @@ def _protect(
     except DataError as error:
         if settings.methods and not settings.model:
             raise
+        notes.fit_obstacle = obstacle(error)
         notes.warn(f"The report cannot compare with ComBat. {error}", evidence="harmonization")
         return coding, False
     return add_where_separable(coding, table[fit], traits[fit], _unnamed(settings, traits), reference, notes), True

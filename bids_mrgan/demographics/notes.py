@@ -23,6 +23,8 @@ class Notes:
 
     facts: list[str] = field(default_factory=list)
     warnings: list[Concern] = field(default_factory=list)
+    fit_obstacle: str = ""
+    """Why no model can be fitted for cross-validation, in words that follow "because". A warning has the details."""
 
     def inform(self, text: str) -> None:
         if text not in self.facts:

@@ -7,7 +7,7 @@ from ..errors import UsageError
 
 STRATEGIES = ("36P", "32P", "27P", "26P", "24P", "acompcor", "acompcor_gsr", "gsr_only", "none")
 MIN_DEGREES_OF_FREEDOM = 10  # with fewer, the standard error of r is over 0.3
-INFANT_HEAD_RADIUS = 35.0  # mm, as XCP-D recommends
+_INFANT_HEAD_RADIUS = 35.0  # mm, as XCP-D recommends
 MOTION_FILTERS = ("none", "notch", "lp", "age")
 # Breaths a minute below each age in years, as XCP-D recommends.
 _BREATHING = (
@@ -61,6 +61,11 @@ class Denoising:
     @property
     def needs_confounds(self) -> bool:
         return self.fd_thresh > 0 or self.strategy != "none"
+
+
+def default_head_radius(*, infant: bool) -> float:
+    """In mm, for a dataset that is or is not of infants."""
+    return _INFANT_HEAD_RADIUS if infant else Denoising.head_radius
 
 
 def breathing_band(age: float) -> tuple[float, float]:

@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 import pandas as pd
 
 from ..analysis.groups import p_within_sites
+from ..cohort.charts import MOTION
 from ..stats.design import AGE
 from .effect import labels
-from .findings import MOTION
 from .study import StudySample
 
 

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 
 from ..analysis.networks import WHOLE_BRAIN, Networks
 from ..atlas.parcels import UNASSIGNED
+from ..cohort.charts import MOTION
 from ..errors import DataError
 from ..progress import progress
 from ..stats.design import as_labels, as_table, check_aligned
@@ -24,7 +25,6 @@ from .sites import compare_sites
 from .weights import noise_terms, with_covariance
 
 LOGGER = logging.getLogger(__name__)
-MOTION = "mean_fd"
 
 
 @dataclass(frozen=True)

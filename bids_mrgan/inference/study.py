@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from ..cohort.charts import MOTION
 from ..cohort.columns import read_columns
 from ..cohort.covariates import is_numeric
 from ..cohort.models import coding_of
@@ -25,7 +26,7 @@ from ..stats.design import AGE
 from ..stats.edges import Matrices
 from ..wording import counted, some
 from .effect import Effect, labels
-from .findings import MOTION, Sample
+from .findings import Sample
 from .harmonized import Blinded, columns_for
 from .settings import RAW, Question
 

@@ -228,6 +228,10 @@ def age_ranges(sites: np.ndarray, table: pd.DataFrame) -> AgeRanges:
     return {str(site): [float(values.min()), float(values.max())] for site, values in ages}
 
 
+class AgeOverlapError(DataError):
+    """Site cannot be told from age."""
+
+
 def check_overlap(ranges: AgeRanges, start: str) -> None:
     """Refuse sites that no chain of overlapping ages joins to the site `start`."""
     if not ranges:
@@ -238,7 +242,7 @@ def check_overlap(ranges: AgeRanges, start: str) -> None:
         low, high = min(low, *ages), max(high, *ages)
     if apart:
         found = "; ".join(f"{site!r}, {first:.3g} to {last:.3g} years" for site, (first, last) in apart.items())
-        raise DataError(
+        raise AgeOverlapError(
             f"The ages at site {found}, do not overlap those at {start!r} or any site linked to it "
             f"({low:.3g} to {high:.3g} years), so site cannot be told from development. "
             "Check the age units, leave those scans out, or add a site that spans both."

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 from bids_mrgan.analysis.groups import group_balances
-from bids_mrgan.analysis.warnings import imbalances
+from bids_mrgan.analysis.warnings import imbalances, processed_unlike
 from bids_mrgan.inference.effect import Effect, EffectModel
 from bids_mrgan.inference.measures import p_values
 
@@ -24,6 +24,21 @@ def test_uneven_exclusion_is_named_with_the_p_that_mrgan_stats_gives():
     assert [concern.finding for concern in imbalances(balance)] == [
         "Exclusion differs by group: 6 of 171 scans in control, 17 of 162 scans in patient."
     ]
+
+
+@pytest.mark.parametrize(
+    ("infants", "children", "differ"),
+    [
+        ({"head_radius": 35}, {"head_radius": 50}, False),
+        ({"head_radius": 35}, {"head_radius": 35}, False),
+        ({"head_radius": 35}, {"head_radius": 80}, True),
+        ({"head_radius": 50}, {"head_radius": 35}, True),
+        ({"head_radius": 35}, {"head_radius": 50, "fd_thresh": 0.5}, True),
+    ],
+)
+def test_the_default_head_radius_of_each_age_is_no_difference_in_denoising(infants, children, differ):
+    processing = [{"fd_thresh": 0.3} | own for own in (infants, children)]
+    assert processed_unlike(pd.DataFrame({"infant": [True, False], "processing": processing})) == differ
 
 
 def test_a_difference_in_motion_between_sites_is_not_put_down_to_their_groups():

@@ -140,3 +140,17 @@ def test_the_reason_that_no_one_is_held_out_is_given():
     covariates, notes = pd.DataFrame(np.random.default_rng(0).random((18, 6)), columns=[*"uvwxyz"]), Notes()
     assert set(choose_folds(table, covariates, np.ones(18, bool), Training(), 8, notes)) == {NEVER}
     assert "12 participants are too few to estimate site and the covariates 'u'" in notes.warnings[0]
+    assert "too few participants" in notes.fit_obstacle
+
+
+def test_the_verdict_blames_ages_when_the_sites_overlap_in_one_scan(study):
+    """A fit can be made with the scan that joins two sites' ages, and so the fold that holds it out has none."""
+
+    def ages(table):
+        table = table.assign(site=np.where(number(table) % 2, "Young", "Old"), age=1 + number(table) / 100)
+        return table.assign(age=table.age + 5 * (table.site == "Old") + 5.2 * (number(table) == 1))
+
+    study.change_table(ages)
+    text = study.group("--age-unit", "years")
+    assert "not checked, because the sites&#39; ages overlap too little" in (study.out / "group.html").read_text()
+    assert "do not overlap" in text and "too few participants" not in text.lower()

@@ -34,7 +34,7 @@ def test_both_levels_apply_a_model_alike_and_fit_nothing(study, model):
     study.change_table(lambda table: table[table.site != "Dogwood"].replace("Birch", "BIRCH"))
     study.participant("--model", model, "--participant-label", "015")
     early = {path: path.stat().st_mtime_ns for path in study.harmonized()}
-    assert "Too few participants could be held out" in study.group("--model", model)
+    assert "because too few participants are known to be new to the stored model" in study.group("--model", model)
     assert early and early.items() <= study.written().items()
     assert contents(study.out / "models" / "combat") == contents(model)
     scans = study.table("scans").query("participant_id == 'sub-015'")

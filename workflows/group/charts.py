@@ -12,9 +12,9 @@ from bids_mrgan.analysis import centiles
 from bids_mrgan.analysis.centiles import HeldOut
 from bids_mrgan.analysis.networks import Summary, networks_of
 from bids_mrgan.charts.storage import Charts
+from bids_mrgan.cohort.apply import harmonize
 from bids_mrgan.cohort.matrices import EdgeFile, chunks
-from bids_mrgan.cohort.models import coding_of, model_id, person_keys
-from bids_mrgan.cohort.training import about
+from bids_mrgan.cohort.models import model_id, person_keys
 from bids_mrgan.errors import DataError
 
 from .plan import GroupPlan
@@ -80,8 +80,6 @@ def _harmonized_without(plan: GroupPlan, fc: EdgeFile, kept: np.ndarray, rows: n
     model = with_new_sites(plan, kept, fc, ", to measure it on the rest")
     values = np.full((len(study.table), len(networks.measures)), np.nan)
     for some, matrices in chunks(fc, f"Measuring {model.label}", rows):
-        table = study.table.iloc[some]
-        covariates = coding_of(model).covariates(table["age"], study.traits.iloc[some])
-        harmonized = model.transform(matrices, table["site"].to_numpy(), covariates, dof=about(table)["dof"])
+        harmonized = harmonize(model, matrices, study.table.iloc[some], study.traits.iloc[some])
         values[some] = networks.charted(*networks.sums(harmonized))
     return values

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from bids_mrgan.atlas.atlas import Atlas
 from bids_mrgan.atlas.store import AtlasStore
-from bids_mrgan.denoise.settings import INFANT_HEAD_RADIUS, Denoising
+from bids_mrgan.denoise.settings import Denoising, default_head_radius
 from bids_mrgan.derivatives.names import entity
 from bids_mrgan.inputs.discovery import InputDataset, choose_atlas, find_dataset
 from bids_mrgan.inputs.names import TABLES
@@ -30,8 +30,8 @@ def plan_study(args: argparse.Namespace) -> tuple[list[ScanJob], ScanSettings, R
     atlas = choose_atlas(args.bids_dir, AtlasStore.at(args.atlas_dir), args.atlas, args.atlas_labels, subcortex)
     dataset = _find_for_model(args, selection, atlas) if args.model else find_dataset(args.bids_dir, selection, atlas)
     has_images = not all(ScanJob(scan).is_denoised for scan in dataset.scans)
-    if args.head_radius is None and dataset.infant and has_images:
-        denoising = replace(denoising, head_radius=INFANT_HEAD_RADIUS)
+    if args.head_radius is None and has_images:
+        denoising = replace(denoising, head_radius=default_head_radius(infant=dataset.infant))
     limits = args.min_time, args.min_coverage
     study = ScanSettings(
         args.bids_dir, args.out_dir, dataset.pipeline, dataset.atlas, denoising, *limits, dataset.infant

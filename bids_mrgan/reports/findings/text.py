@@ -9,10 +9,11 @@ import pandas as pd
 
 from ... import __version__
 from ...atlas import catalog
+from ...cohort.charts import MOTION
 from ...demographics.settings import WEEKS_PER_YEAR, postmenstrual_weeks
 from ...inference.balance import Balance
 from ...inference.effect import Effect, labels
-from ...inference.findings import MOTION, Findings
+from ...inference.findings import Findings
 from ...inference.settings import ALPHA, RAW, Inference
 from ...inference.study import StudySample
 from ...wording import counted, some

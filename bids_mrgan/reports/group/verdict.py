@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ...analysis.results import Results
-from ...analysis.warnings import effect_of, gap_states, losses, new_site_gaps
+from ...analysis.warnings import effect_of, gap_states, losses, new_site_gaps, why_unmeasured
 from ...wording import counted, some
 
 EDGES, WHOLE = "site_effect", "site_effect_whole_matrix"
@@ -40,7 +40,7 @@ def verdict(results: Results) -> Verdict:
     if not results.metrics and results.new_site_gaps:
         return _of_new_sites(results)
     if not results.metrics:
-        return Verdict("The matrices are harmonized, but the study is too small to tell if that worked", "warning", {})
+        return Verdict(f"The matrices are harmonized but not checked, because {why_unmeasured(results)}", "warning", {})
     return Verdict(*_headline(results), answers)
 
 
