@@ -35,10 +35,11 @@ from ..errors import DataError
 from ..wording import counted
 from .centiles import centile_curves, typical_scans
 from .networks import Networks, networks_of
+from .review import UNUSUAL_Z
 
 LOGGER = logging.getLogger(__name__)
 DRAWN_CENTILES = (2.5, 10, 25, 50, 75, 90, 97.5)
-_OUTSIDE = float(special.ndtri(0.975))
+_DRAWING_VERSION = 2  # of what `drawings` gives, so that files in an earlier layout are made again
 
 
 def placement_columns(z: np.ndarray, margin: np.ndarray) -> dict[str, np.ndarray]:
@@ -53,8 +54,8 @@ def drawings(
 ) -> dict[str, Any]:
     """What reports/subject/chart.py reads, as JSON values.
 
-    `table` has the labels of `scans`. The result has `visits` by participant, and the `sheets` that they are drawn on:
-    one for each task and combination of levels. A visit is drawn at the value that its z has on that sheet.
+    `table` has the labels of `scans`. The result has `visits` by participant, and the `charts` that they are drawn on:
+    one for each task and combination of levels. A visit is drawn at the value that its z has on that chart.
     """
     panels = networks.shown_on_charts
     shown = [*range(len(networks.pairs), len(networks.measures)), *networks.pair_grid.diagonal().tolist()]
@@ -65,27 +66,33 @@ def drawings(
         {"scan": name, "age": None if np.isnan(age) else age, "reason": reason}
         for name, age, reason in zip(table["name"], scans["age"], placed.reasons, strict=True)
     ]
-    sheets, usable = {}, scans[np.array(placed.reasons, object) == ""]
+    drawn_charts, usable = {}, scans[np.array(placed.reasons, object) == ""]
     for task, own in usable.groupby("task"):
         chart = charts.tasks[str(task)]
         for _, alike in own.groupby(["task", *chart.terms.shares], dropna=False):
             kind = {name: level for name in chart.terms.shares if pd.notna(level := alike[name].iloc[0])}
-            sheet = _sheet(chart, kind, panels) | {"task": task, "method": charts.method}
-            sheet |= {"panels": [networks.label(m) for m in panels], "measures": [networks.label(m) for m in shown]}
-            sheets[key := digest(sheet)], rows = sheet, alike.index.to_numpy()
+            curves = _curves(chart, kind, panels) | {"task": task, "method": charts.method}
+            curves |= {"panels": [networks.label(m) for m in panels], "measures": [networks.label(m) for m in shown]}
+            drawn_charts[key := digest(curves)], rows = curves, alike.index.to_numpy()
             scores = placed.z[rows] + np.array([-1, 0, 1])[:, None, None] * placed.margin[rows]
             heights = chart.values_at(scores, typical_scans(chart, alike["age"].to_numpy(), kind))[..., panels]
             for row, drawn in zip(rows, heights.transpose(1, 2, 0).round(5), strict=True):
-                counts = [int((np.abs(pairs[row]) > _OUTSIDE).sum()), int(np.isfinite(pairs[row]).sum())]
-                visits[row] |= {"sheet": key, "numbers": _listed(numbers[row]), "drawn": _listed(drawn)}
-                visits[row] |= {"outside": counts, "unknown": [name for name in chart.terms.shares if name not in kind]}
+                visits[row] |= {"chart": key, "numbers": _listed(numbers[row]), "drawn": _listed(drawn)}
+                visits[row] |= {"unknown": [name for name in chart.terms.shares if name not in kind]}
+                visits[row] |= {"pairs": int(np.isfinite(pairs[row]).sum()), "outside": _outside(pairs[row], networks)}
     by_participant = defaultdict(list)
     for participant, visit in zip(table["participant_id"], visits, strict=True):
         by_participant[participant].append(visit)
-    return {"sheets": sheets, "visits": by_participant}
+    return {"charts": drawn_charts, "visits": by_participant}
 
 
-def _sheet(chart: GrowthChart, kind: dict[str, Any], panels: list[int]) -> dict[str, Any]:
+def _outside(z: np.ndarray, networks: Networks) -> list[tuple[str, float]]:
+    """Of the network pairs with those scores, the label and z of the unusual ones, from the most extreme."""
+    ranked = np.argsort(-np.abs(z), kind="stable").tolist()
+    return [(networks.label(pair), round(float(z[pair]), 2)) for pair in ranked if abs(z[pair]) > UNUSUAL_Z]
+
+
+def _curves(chart: GrowthChart, kind: dict[str, Any], panels: list[int]) -> dict[str, Any]:
     scans, curves = centile_curves(chart, kind, DRAWN_CENTILES)
     return {
         "kind": kind,
@@ -102,7 +109,7 @@ def _listed(values: np.ndarray) -> list[Any]:
 
 def centile_result(root: Path, scan: str, chart: str, matrix: Path, known: pd.Series) -> Result:
     """A scan's table of centiles. `chart` is the chart's checksum, and `known` the row that it read."""
-    key = result_key(chart, checksum(matrix), known.drop("cluster").to_json())
+    key = result_key(_DRAWING_VERSION, chart, checksum(matrix), known.drop("cluster").to_json())
     return table_result(centiles_path(root, scan), key)
 
 

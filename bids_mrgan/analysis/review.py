@@ -1,10 +1,13 @@
 """Why a scan deserves a look, and how to exclude it. Nothing here imports a numerical library."""
 
+from statistics import NormalDist
+
 HIGH_MOTION = 0.5  # mm of mean FD: the average frame would be censored even by Power et al. (2012)
 MANY_MISSING = 0.1  # of the parcels; a fifth of the edges go with them
+UNUSUAL_Z = NormalDist().inv_cdf(0.975)  # beyond the outermost centiles that are drawn
 
 
-def doubts(mean_fd: float | None, missing_parcels: float | None, parcels: int, outlier: str | None) -> dict[str, str]:
+def qc_flags(mean_fd: float | None, missing_parcels: float | None, parcels: int, outlier: str | None) -> dict[str, str]:
     """What is unusual about a scan that is done, by kind. `mean_fd` is in mm, and `outlier` from `quality.outliers`."""
     found = {}
     if mean_fd is not None and mean_fd > HIGH_MOTION:

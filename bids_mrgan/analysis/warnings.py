@@ -17,7 +17,7 @@ from ..wording import counted, some
 from .groups import ALPHA as GROUP_ALPHA
 from .groups import GroupBalance, group_balances, group_columns
 from .results import Results
-from .review import doubts
+from .review import qc_flags
 
 _ALPHA = 0.01  # several checks are made on every study
 _FEW_SUBJECTS = 15  # the sampling error of such a site's mean is as large as a usual site effect
@@ -32,7 +32,7 @@ Gaps = dict[str, list[float]]
 
 def find_warnings(results: Results) -> list[str]:
     """Sentences for the top of the report, and the log. Each is a `Concern`."""
-    checks = (_failures, _harmonization, _covariates, _design, _processing, _exclusion, _groups, _motion, _doubtful)
+    checks = (_failures, _harmonization, _covariates, _design, _processing, _exclusion, _groups, _motion, _flagged)
     return [concern for check in checks for concern in check(results)]
 
 
@@ -255,15 +255,15 @@ def _motion(results: Results) -> Iterator[Concern]:
         yield Concern(finding, "Consider stricter denoising, or --max-mean-fd.", "qcfc")
 
 
-def scan_doubts(results: Results) -> pd.Series:
-    """The `doubts` about each scan that is done."""
+def flags_by_scan(results: Results) -> pd.Series:
+    """The `qc_flags` of each scan that is done."""
     scans, parcels = results.scans[results.scans["status"] == "done"], len(results.study.parcels)
     columns = scans["mean_fd"], scans["missing_parcels"], repeat(parcels), scans["outlier"]
-    return pd.Series(map(doubts, *columns, strict=False), scans.index, dtype=object)
+    return pd.Series(map(qc_flags, *columns, strict=False), scans.index, dtype=object)
 
 
-def _doubtful(results: Results) -> Iterator[Concern]:
-    found = scan_doubts(results)
+def _flagged(results: Results) -> Iterator[Concern]:
+    found = flags_by_scan(results)
     if count := sum(map(bool, found)):
         kinds = some(f"{size:,} with {kind}" for kind, size in Counter(chain(*found)).most_common())
         yield Concern(

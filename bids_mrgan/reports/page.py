@@ -35,6 +35,11 @@ def _environment() -> jinja2.Environment:
     return environment
 
 
+def render(template: str, **context: object) -> Markup:
+    """Fill `templates/<template>`. Every value is escaped."""
+    return Markup(_environment().get_template(template).render(context))
+
+
 def write_page(path: Path, template: str, **context: object) -> None:
-    """Render `templates/<template>`, which extends base.html. Every value is escaped."""
-    write_text(path, _environment().get_template(template).render(context))
+    """Write a template that extends base.html."""
+    write_text(path, str(render(template, **context)))

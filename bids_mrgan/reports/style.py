@@ -5,15 +5,19 @@ import io
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
 import matplotlib
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import Locator
 from PIL import Image
 
 from ..files.atomic import write_text
+from .ages import age_ticks, from_axis, to_axis
 from .colors import GREY, INK
 
 DIVERGING = matplotlib.colormaps["RdBu_r"].with_extremes(bad="#bbbbbb")
@@ -45,6 +49,29 @@ def styled() -> Iterator[None]:
 def new_figure(height: float, width: float = 11) -> Figure:
     """A figure, in inches, that needs neither pyplot nor a screen. The default width fills the page."""
     return Figure(figsize=(width, height), layout="constrained")
+
+
+class AgeLocator(Locator):
+    """The ticks of `ages.age_ticks`, as many as the axis has room for."""
+
+    def __init__(self, unit: str) -> None:
+        self.unit = unit
+
+    def __call__(self) -> list[float]:
+        axis: Any = self.axis
+        return age_ticks(*axis.get_view_interval(), self.unit, min(max(axis.get_tick_space() + 1, 4), 12))
+
+
+def age_scale(unit: str) -> tuple[Any, Any]:
+    """Matplotlib's forward and inverse functions for ages in `unit`."""
+    return partial(to_axis, unit=unit), partial(from_axis, unit=unit)
+
+
+def age_axis(axes: Axes, unit: str) -> None:
+    """Make x an axis of ages in `unit`."""
+    axes.set_xlabel(f"Age ({unit})")
+    axes.set_xscale("function", functions=age_scale(unit))
+    axes.xaxis.set(major_locator=AgeLocator(unit), major_formatter="{x:g}")
 
 
 def data_uri(figure: Figure) -> str:

@@ -1,6 +1,7 @@
 """Growth charts through the command: one child at either level, a new site, and models that have no chart."""
 
 import json
+import re
 import shutil
 
 import numpy as np
@@ -12,7 +13,8 @@ from studies import SmallStudy, contents, read_tsv
 from bids_mrgan import load_charts, load_matrices
 from bids_mrgan.analysis.centiles import held_out_gap
 from bids_mrgan.analysis.networks import Networks
-from bids_mrgan.reports.subject.chart import chart_key, chart_section
+from bids_mrgan.reports.subject.chart import chart_section
+from bids_mrgan.reports.subject.page import Sources
 from bids_mrgan.simulate.cohort import simulate_cohort
 
 CHILD = "sub-015"
@@ -40,6 +42,14 @@ def placed(study, method="combat"):
     return table[table.method == method].set_index(["scan", "network_pair"]).sort_index()
 
 
+def visits(study):
+    return Sources.of(study.out, CHILD).charted.visits
+
+
+def section(study, child=CHILD):
+    return chart_section(Sources.of(study.out, child).charted)
+
+
 def own_tables(study):
     files = sorted(study.out.glob(f"{CHILD}/**/*_centiles.tsv"))
     tables = {path.name.removesuffix("_centiles.tsv"): read_tsv(path, index_col="network_pair") for path in files}
@@ -50,17 +60,28 @@ def test_one_child_gets_the_same_numbers_at_either_level_as_in_the_study(study, 
     batch = placed(grouped("site != 'Dogwood'")).query(f"scan.str.startswith('{CHILD}')")
     assert batch.z.notna().all() and (batch.z_lower < batch.z).all() and (batch.z < batch.z_upper).all()
     assert batch.centile.to_numpy() == pytest.approx(100 * stats.norm.cdf(batch.z), abs=0.03)
-    assert chart_key(study.out, CHILD) is None and not chart_section(study.out, CHILD)
+    assert not visits(study) and not section(study)
 
     assert "Placed on the growth chart" in study.participant("--model", model, "--participant-label", CHILD)
     assert own_tables(study)[NUMBERS].to_numpy() == pytest.approx(batch[NUMBERS].to_numpy(), abs=2e-3)
-    key, written = chart_key(study.out, CHILD), study.written()
-    assert f"{batch.z.xs('strength', level=1).iloc[0]:.2f} (" in chart_section(study.out, CHILD)
+    key, written = visits(study), study.written()
+    assert f"{batch.z.xs('strength', level=1).iloc[0]:.2f} (" in section(study)
 
     study.group("--model", model, "--participant-label", CHILD)
     assert placed(study)[NUMBERS].to_numpy() == pytest.approx(batch[NUMBERS].to_numpy(), abs=2e-3)
-    assert placed(study, "raw").z.isna().all() and chart_key(study.out, CHILD) == key
+    assert placed(study, "raw").z.isna().all() and visits(study) == key
     assert all(study.written()[path] == time for path, time in written.items() if "_centiles" in path.name)
+
+
+def test_a_childs_page_names_the_pairs_outside_the_usual_range_on_their_side(grouped):
+    study, pairs = grouped(), grouped().table("networks").query("method == 'combat'")
+    for child in set(pairs.scan[[pairs.z.idxmax(), pairs.z.idxmin()]].str[:7]):
+        own = pairs[pairs.scan.str.startswith(child) & (pairs.z.abs() > 1.96)]
+        lists = re.findall(r"<summary>(Above|Below) the.*?<p>(.*?)\.</p>", section(study, child))
+        named = [(side, entry.partition(" (z")[0]) for side, text in lists for entry in text.split("); ")]
+        labels = [" to ".join(dict.fromkeys(pair.split("-"))) for pair in own.network_pair]
+        found = sorted(named)
+        assert found and found == sorted(zip(np.where(own.z > 0, "Above", "Below"), labels, strict=True))
 
 
 def test_the_centile_curves_are_those_that_scans_are_placed_on(grouped):
@@ -91,11 +112,11 @@ def test_a_measure_that_lacks_most_of_its_edges_is_not_charted():
 
 def test_a_child_beyond_the_charts_ages_gets_the_reason_and_no_number(study, model):
     study.participant("--model", model, "--participant-label", CHILD)
-    key, oldest = chart_key(study.out, CHILD), load_charts(model).tasks["rest"].terms.ages[1]
+    key, oldest = visits(study), load_charts(model).tasks["rest"].terms.ages[1]
     study.change_table(lambda table: table.assign(age_months=12 * oldest + 3))
     assert "outside the chart's ages" in study.group("--model", model, "--participant-label", CHILD)
     assert placed(study)[NUMBERS].isna().all(axis=None) and not list(study.out.glob("sub-*/**/*_centiles.tsv"))
-    assert "outside the chart" in chart_section(study.out, CHILD) and chart_key(study.out, CHILD) != key
+    assert "outside the chart" in section(study) and visits(study) != key
     assert "outside the chart's ages" in study.participant("--model", model, "--participant-label", CHILD)
     assert own_tables(study)[NUMBERS].isna().all(axis=None)
 
@@ -107,17 +128,17 @@ def test_a_model_without_its_own_chart_says_so_and_ranks_no_one(study, model):
     assert "is another model's" in study.participant("--model", model, "--participant-label", CHILD)
     (model / "chart.safetensors").unlink()
     assert "no growth chart: it is of format version 1" in study.group("--model", model)
-    assert study.table("networks").centile.isna().all() and "version 1" in chart_section(study.out, CHILD)
+    assert study.table("networks").centile.isna().all() and "version 1" in section(study)
     assert contents(study.out / "models" / "combat") == contents(model)
 
 
 def test_a_table_that_lacks_what_the_chart_needs_is_named(study, model):
     study.change_table(lambda table: table.drop(columns="sex"))
     assert "depends on sex, which is unknown" in study.participant("--model", model, "--participant-label", CHILD)
-    assert own_tables(study).z.notna().all() and "compared with everyone" in chart_section(study.out, CHILD)
+    assert own_tables(study).z.notna().all() and "compared with everyone" in section(study)
     study.change_table(lambda table: table.assign(site=np.where(table.participant_id == CHILD, None, table.site)))
     study.participant("--model", model, "--participant-label", CHILD, code=65)
-    assert not chart_section(study.out, CHILD)
+    assert not section(study)
 
 
 def test_without_an_age_a_scan_is_harmonized_but_not_placed(study, model, monkeypatch):

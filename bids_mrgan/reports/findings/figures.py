@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,16 +13,16 @@ from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
 
 from ...analysis.networks import Networks
-from ...demographics.settings import postmenstrual_weeks
 from ...inference.effect import labels
 from ...inference.findings import Findings
 from ...inference.settings import ALPHA
 from ...stats.design import AGE, Design, age_grid
 from ...stats.edges import to_matrices
 from ...stats.linear import LinearModel
+from ..ages import age_unit, in_unit
 from ..colors import BLUE, GREY, INK, PALETTE
 from ..cortex import Brain
-from ..style import DIVERGING, new_figure
+from ..style import DIVERGING, age_axis, new_figure
 from .text import Units, p_text
 
 Compared = Mapping[str, Findings]
@@ -204,7 +205,8 @@ def _dots(axes: Axes, x: np.ndarray, y: np.ndarray, color: str, count: int) -> N
 
 
 def _draw_curves(axes: Axes, model: LinearModel, table: pd.DataFrame, values: np.ndarray, units: Units) -> None:
-    effect, shown = units.effect, postmenstrual_weeks if units.neonatal else np.asarray
+    effect, unit = units.effect, age_unit(table[AGE].max(), table[AGE].median(), neonatal=units.neonatal)
+    shown = partial(in_unit, unit=unit)
     parts = {"": np.ones(len(table), bool)}
     if effect.levels:
         parts = {level: (labels(table[effect.column]) == level).to_numpy() for level in effect.levels}
@@ -220,4 +222,4 @@ def _draw_curves(axes: Axes, model: LinearModel, table: pd.DataFrame, values: np
             fit, margin = curve.estimate[:, 0], curve.margin[:, 0]
             axes.plot(shown(grid[AGE]), fit, color=color if effect.column else INK, label=label)
             axes.fill_between(shown(grid[AGE]), fit - margin, fit + margin, color=color, alpha=0.2, linewidth=0)
-    axes.set_xlabel("Age (postmenstrual weeks)" if units.neonatal else "Age (years)")
+    age_axis(axes, unit)

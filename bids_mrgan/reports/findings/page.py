@@ -42,7 +42,7 @@ def write_findings_report(
     methods, references = text.methods_text(study, main, settings)
     summary = {
         "Finding": text.finding(main, units),
-        "Warnings": [*study.notes.warnings, *(said for said, differs in checks if differs), *text.doubts(main)],
+        "Warnings": [*study.notes.warnings, *(said for said, differs in checks if differs), *text.caveats(main)],
         "Notes": [*(said for said, differs in checks if not differs), *study.notes.facts],
         "Methods": methods,
         "References": references,

@@ -150,7 +150,7 @@ def _verdict(balance: Balance, effect: Effect) -> str:
     return f"{'differs' if balance.p <= ALPHA else 'does not clearly differ'} {how} (p = {p_text(balance.p)})"
 
 
-def doubts(found: Findings) -> Iterator[str]:
+def caveats(found: Findings) -> Iterator[str]:
     """What weakens the findings: untested edges, and network pairs that depend on the site."""
     if untested := int(found.edges["p"].isna().sum()):
         yield f"Not tested, for being constant or present in too few people: {counted(untested, 'edge')}."

@@ -9,9 +9,10 @@ import pandas as pd
 from ...analysis.centiles import centile_curves, kinds_of
 from ...analysis.results import Results
 from ...analysis.trajectories import ALL_SITES, Curves
+from ..ages import age_ticks, conception
 from ..colors import FEW_SITES, PALETTE
 from .centiles import charts_of, kind_label
-from .parts import LOG_TICKS, Look
+from .parts import Look
 
 MAX_DRAWN = 1500  # scans, at 400 bytes each for every method: the page is to stay under 12 MB
 _STEP, _MISSING = 2e-4, -(2**15)
@@ -39,11 +40,14 @@ def explorer_data(results: Results, look: Look) -> dict[str, Any]:
     rows = drawn_scans(results.table)
     scans, traits = results.table.iloc[rows], results.study.traits.iloc[rows]
     stride = min(5, 1 + sum(curves.site != ALL_SITES for curves in results.curves) // _WHOLE_CURVES)
+    charts, ages = _charts(results, look, rows), look.ages(results.table["age"].to_numpy())
+    low, high = np.quantile(np.concatenate([ages, *(chart["ages"] for chart in charts)]), [0, 1])
     return {
         "missing": _MISSING,
         "palette": PALETTE,
         "fewSites": FEW_SITES,
-        "logTicks": LOG_TICKS if look.log_age else None,
+        "conception": conception(look.unit),
+        "ageTicks": age_ticks(low, high, look.unit, 9),
         "ageLabel": look.age_label,
         "colors": list(look.colors.items()),
         "networks": results.networks.names,
@@ -59,7 +63,7 @@ def explorer_data(results: Results, look: Look) -> dict[str, Any]:
         ],
         "curves": [_curves(curves, look, stride) for curves in results.curves],
         "centiles": _CENTILES,
-        "charts": _charts(results, look, rows),
+        "charts": charts,
     }
 
 

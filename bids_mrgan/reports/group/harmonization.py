@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pandas as pd
 from matplotlib.cm import ScalarMappable
-from matplotlib.colors import Normalize
+from matplotlib.colors import FuncNorm, Normalize
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
@@ -13,7 +13,7 @@ from ...analysis.networks import mean_of_present
 from ...analysis.results import Results
 from ..colors import BLUE, FEW_SITES
 from ..cortex import Brain
-from ..style import DIVERGING, SEQUENTIAL, new_figure
+from ..style import DIVERGING, SEQUENTIAL, AgeLocator, age_scale, new_figure
 from .parts import Look, color_limit, dot_size, note, pair_map
 
 _SHARE = "YlOrRd"  # pale where nothing is left, so that the shading of the surface still shows
@@ -70,7 +70,8 @@ def embedding_figure(results: Results, look: Look) -> Figure:
     figure = new_figure(sum(heights))
     panels = figure.subplots(len(heights), len(results.metrics), height_ratios=heights)
     ages = look.ages(scans["age"])
-    style = {"cmap": SEQUENTIAL, "linewidths": 0, "vmax": ages.quantile(0.97), "rasterized": len(ages) > 500}
+    norm = FuncNorm(age_scale(look.unit), ages.min(), ages.quantile(0.97))
+    style = {"cmap": SEQUENTIAL, "linewidths": 0, "norm": norm, "rasterized": len(ages) > 500}
     for (*by_site, by_age), (method, metrics) in zip(panels.T, results.metrics.items(), strict=True):
         x, y = metrics.embedding.T
         if few:
@@ -82,7 +83,9 @@ def embedding_figure(results: Results, look: Look) -> Figure:
         by_site[0].set_title(results.labels[method])
         dots = by_age.scatter(x, y, dot_size(len(x)), ages, **style)
         by_age.set(xlabel="Component 1", ylabel="Component 2" * (method == "raw"), xticks=[], yticks=[])
-    figure.colorbar(dots, ax=panels[-1], label=look.age_label, pad=0.01, extend="max")
+    figure.colorbar(
+        dots, ax=panels[-1], label=look.age_label, pad=0.01, extend="max", ticks=AgeLocator(look.unit), format="{x:g}"
+    )
     if few:
         look.legend(figure)
     note(figure, "Each mark is a held-out scan" + ("." if few else ", and each bar a site's median."))

@@ -12,14 +12,12 @@ from matplotlib.figure import Figure
 from matplotlib.image import AxesImage
 from matplotlib.lines import Line2D
 from matplotlib.markers import MarkerStyle
-from matplotlib.ticker import FixedLocator, NullLocator
 
 from ...analysis.networks import Networks
 from ..ages import age_unit, in_unit
 from ..colors import site_colors, site_markers
-from ..style import DIVERGING, SEQUENTIAL
+from ..style import DIVERGING, SEQUENTIAL, age_axis
 
-LOG_TICKS = (1, 2, 3, 5, 7, 10, 15, 20, 30, 40, 60, 90)
 _BAND = ((0, -0.5), (1, -0.5), (1, 0.5), (0, 0.5))  # across the axes, and one row high
 
 
@@ -30,14 +28,11 @@ class Look:
     unit: str
     colors: dict[str, str]
     markers: dict[str, str]
-    log_age: bool
-    """For a study that runs from childhood far into adulthood."""
 
     @classmethod
     def of(cls, table: pd.DataFrame, *, neonatal: bool) -> Look:
         unit = age_unit(table["age"].max(), table["age"].median(), neonatal=neonatal)
-        log_age = bool(unit == "years" and 1 <= table["age"].min() < table["age"].max() / 4)
-        return cls(unit, site_colors(table["site"]), site_markers(table["site"]), log_age)
+        return cls(unit, site_colors(table["site"]), site_markers(table["site"]))
 
     def ages(self, years: Any) -> Any:
         """Corrected ages in years, in the unit that is shown."""
@@ -48,10 +43,7 @@ class Look:
         return f"Age ({self.unit})"
 
     def age_axis(self, axes: Axes) -> None:
-        axes.set_xlabel(self.age_label)
-        if self.log_age:
-            axes.set_xscale("log")
-            axes.xaxis.set(major_locator=FixedLocator(LOG_TICKS), major_formatter="{x:g}", minor_locator=NullLocator())
+        age_axis(axes, self.unit)
 
     def scatter(self, axes: Axes, sites: pd.Series, x: np.ndarray, y: np.ndarray, alpha: float = 0.75) -> None:
         """Each site's colour and marker. They are one collection, since each takes milliseconds to make."""

@@ -11,7 +11,7 @@ import pandas as pd
 
 from ...analysis.results import Results
 from ...analysis.review import exclusion_entry
-from ...analysis.warnings import scan_doubts
+from ...analysis.warnings import flags_by_scan
 from ...cohort.exclusions import LISTED
 from ...derivatives.names import report_path
 from .parts import Look
@@ -25,7 +25,7 @@ def scan_list(results: Results, look: Look, out_dir: Path) -> dict[str, Any]:
     scans, is_pooled = results.scans, len(results.study.datasets) > 1
     lost = scans[scans["status"] != "done"]
     rules = lost.groupby("rule")["reason"].agg(["size", "first"]).sort_values("size", ascending=False, kind="stable")
-    notes = scan_doubts(results).map(lambda doubts: "; ".join(doubts.values()))
+    notes = flags_by_scan(results).map(lambda flags: "; ".join(flags.values()))
     # What a new exclusion file has to repeat, with the user's own reason.
     listed = lost["reason"][lost["rule"] == LISTED].map(lambda reason: re.sub(r"^[^:]*(: |$)|\.$", "", reason))
     table = scans[["scan", "site", "status"]].assign(

@@ -1,97 +1,82 @@
 """A participant's visits on the growth chart. `analysis.placing.drawings` says what the files hold."""
 
-import json
-import os
-from collections.abc import Callable, Iterator
-from functools import lru_cache, partial
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from statistics import NormalDist
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from markupsafe import Markup
 
+from ...analysis.review import UNUSUAL_Z
 from ...cohort.chart_files import CENTILES_ENDING, drawings_path
 from ...derivatives.names import sidecar_path
-from ...derivatives.stamps import result_key
-from ..ages import age_unit, in_unit
+from ...errors import AppError
+from ...files.reading import read_json
+from ..ages import age_ticks, age_unit, even_ticks, in_unit, to_axis
 from ..colors import BLUE, GREY, INK, RED
-from ..page import _environment
+from ..page import render
 from . import drawing as draw
+from .caching import until_changed
 
 Json = dict[str, Any]
 _PANEL, _LEFT, _RIGHT, _TOP, _HEIGHT = 300, 46, 34, 26, 190  # pixels; the page wraps the panels
-_CONCEPTION = 0.75  # years before the due date, as in `stats.design`, which would load pandas
 _NEONATAL = 0.26  # years: a neonatal study's limit, after a chart has rounded it up
-_OUTSIDE = NormalDist().inv_cdf(0.975)
 
 
-def chart_key(out_dir: Path, participant_id: str) -> str | None:
-    """Changes whenever `chart_section` would."""
-    visits = _shown(out_dir, participant_id)[0]
-    return result_key(visits) if visits else None  # a sheet's name is its digest
+class Visits(NamedTuple):
+    """A participant's `visits` from the youngest, and by key the `charts` that they are drawn on."""
+
+    visits: list[Json]
+    charts: Json
 
 
-def chart_section(out_dir: Path, participant_id: str) -> Markup:
-    """The part of a subject report that shows the chart. It is empty if there is none."""
-    visits, sheets = _shown(out_dir, participant_id)
-    if not visits:
-        return Markup()
-    groups = []
-    for key in dict.fromkeys(visit["sheet"] for visit in visits if "sheet" in visit):
-        sheet, own = sheets[key], [visit for visit in visits if visit.get("sheet") == key]
-        unit, convert = _unit(sheet["ages"])
-        groups.append(
-            {
-                "sheet": sheet,
-                "panels": {name: _panel(sheet, place, own) for place, name in enumerate(sheet["panels"])},
-                "visits": [visit | {"age": f"{convert(visit['age']):.1f} {unit}"} for visit in own],
-                "rows": [
-                    (name, [_cells(*visit["numbers"][place]) for visit in own])
-                    for place, name in enumerate(sheet["measures"])
-                ],
-            }
-        )
-    unplaced = [visit for visit in visits if visit["reason"]]
-    return Markup(_environment().get_template("chart.html").render(groups=groups, unplaced=unplaced))
-
-
-def _shown(out_dir: Path, participant_id: str) -> tuple[list[Json], Json]:
-    """The visits from the youngest, and their sheets. What the participant level placed comes before the group's."""
-    sources = [_group_file(path, _version(path)) if (path := drawings_path(out_dir)).exists() else {}]
-    for folder, _, names in os.walk(out_dir / participant_id):
-        files = (sidecar_path(Path(folder, name)) for name in names if name.endswith(CENTILES_ENDING))
-        sources += [_read(file).get("Drawing", {}) for file in files]
-    visits, sheets = dict[str, Json](), Json()
-    for source in sources:
-        for visit in source.get("visits", {}).get(participant_id, ()):
-            visits[visit["scan"]] = visit
-            sheets |= {visit["sheet"]: source["sheets"][visit["sheet"]]} if "sheet" in visit else {}
-    return sorted(visits.values(), key=lambda visit: (visit["age"] or 0, visit["scan"])), sheets
-
-
-def _version(path: Path) -> tuple[int, int, int]:
-    status = path.stat()
-    return status.st_ino, status.st_mtime_ns, status.st_size
-
-
-@lru_cache(maxsize=1)
-def _group_file(path: Path, version: object) -> Json:
-    return _read(path)
+def read_visits(out_dir: Path, participant_id: str, files: Iterable[Path]) -> Visits:
+    """`files` are the participant's. What the participant level placed comes before what the group level did."""
+    own = (_read(sidecar_path(file)).get("Drawing", {}) for file in files if file.name.endswith(CENTILES_ENDING))
+    visits, charts = dict[str, Json](), Json()
+    for source in (_read_shared(drawings_path(out_dir)), *own):
+        if "charts" in source:
+            visits |= {visit["scan"]: visit for visit in source["visits"].get(participant_id, ())}
+            charts |= source["charts"]
+    return Visits(sorted(visits.values(), key=lambda visit: (visit["age"] or 0, visit["scan"])), charts)
 
 
 def _read(path: Path) -> Json:
     """A damaged file shows nothing, until the level that wrote it makes it again."""
     try:
-        return dict(json.loads(path.read_bytes()))
-    except OSError, ValueError, TypeError:
+        return read_json(path)
+    except AppError:
         return {}
 
 
-def _unit(ages: Any) -> tuple[str, Callable[[Any], Any]]:
-    """For a chart with that grid of ages: the unit, and the function that converts years to it."""
-    unit = age_unit(ages[-1], ages[len(ages) // 2], neonatal=ages[-1] <= _NEONATAL)
-    return unit, partial(in_unit, unit=unit)
+_read_shared = until_changed(_read)
+
+
+def chart_section(charted: Visits) -> Markup:
+    """The part of a subject report that shows the chart. It is empty if there is none."""
+    visits, groups = charted.visits, []
+    for key in dict.fromkeys(visit["chart"] for visit in visits if "chart" in visit):
+        chart, own = charted.charts[key], [visit for visit in visits if visit.get("chart") == key]
+        unit = _unit(chart["ages"])
+        groups.append(
+            {
+                "chart": chart,
+                "panels": {name: _panel(chart, place, own) for place, name in enumerate(chart["panels"])},
+                "visits": [visit | {"age": f"{in_unit(visit['age'], unit):.1f} {unit}"} for visit in own],
+                "rows": [
+                    (name, [_cells(*visit["numbers"][place]) for visit in own])
+                    for place, name in enumerate(chart["measures"])
+                ],
+            }
+        )
+    unplaced = [visit for visit in visits if visit["reason"]]
+    return render("chart.html", groups=groups, unplaced=unplaced) if visits else Markup()
+
+
+def _unit(ages: list[float]) -> str:
+    """For a chart with that grid of ages."""
+    return age_unit(ages[-1], ages[len(ages) // 2], neonatal=ages[-1] <= _NEONATAL)
 
 
 def _cells(value: float | None, z: float | None, margin: float | None) -> Json | None:
@@ -99,7 +84,7 @@ def _cells(value: float | None, z: float | None, margin: float | None) -> Json |
         return None
     low, middle, high = (_centile(own) for own in (z - margin, z, z + margin))
     interval = f"{z:.2f} ({z - margin:.2f} to {z + margin:.2f})"
-    return {"value": value, "centile": f"{middle} ({low} to {high})", "z": interval, "outside": abs(z) > _OUTSIDE}
+    return {"value": value, "centile": f"{middle} ({low} to {high})", "z": interval, "outside": abs(z) > UNUSUAL_Z}
 
 
 def _centile(z: float) -> str:
@@ -107,9 +92,9 @@ def _centile(z: float) -> str:
     return "<0.1" if centile < 0.1 else ">99.9" if centile > 99.9 else f"{centile:.{0 if 5 < centile < 95 else 1}f}"
 
 
-def _panel(sheet: Json, place: int, visits: list[Json]) -> str | None:
-    """One measure's centile curves, on the log of the time since conception. None if the chart lacks the measure."""
-    curves, ages = np.array(sheet["curves"][place], float), np.array(sheet["ages"])
+def _panel(chart: Json, place: int, visits: list[Json]) -> str | None:
+    """One measure's centile curves. None if the chart lacks the measure."""
+    curves, ages = np.array(chart["curves"][place], float), np.array(chart["ages"])
     if np.isnan(curves).any():
         return None
     marks = np.array([[visit["age"], *visit["drawn"][place]] for visit in visits], float)
@@ -117,14 +102,17 @@ def _panel(sheet: Json, place: int, visits: list[Json]) -> str | None:
     heights = np.r_[curves.ravel(), marks[:, 1:].ravel()]
     low, high = heights.min() - 0.05 * np.ptp(heights), heights.max() + 0.05 * np.ptp(heights)
 
-    def x(years: Any) -> Any:
-        return np.interp(np.log(years + _CONCEPTION), np.log(ages[[0, -1]] + _CONCEPTION), [_LEFT, _PANEL - _RIGHT])
+    unit = _unit(chart["ages"])
+    ages, marks[:, 0] = in_unit(ages, unit), in_unit(marks[:, 0], unit)
+
+    def x(own: Any) -> Any:
+        return np.interp(to_axis(own, unit), to_axis(ages[[0, -1]], unit), [_LEFT, _PANEL - _RIGHT])
 
     def y(values: Any) -> Any:
         return _TOP + _HEIGHT * (high - values) / (high - low)
 
-    parts = [draw.text(sheet["panels"][place], _LEFT, 10, size=13), *_axes(ages, low, high, x, y)]
-    for centile, curve in zip(sheet["centiles"], y(curves), strict=True):
+    parts = [draw.text(chart["panels"][place], _LEFT, 10, size=13), *_axes(ages, unit, low, high, x, y)]
+    for centile, curve in zip(chart["centiles"], y(curves), strict=True):
         parts.append(draw.line(zip(x(ages), curve, strict=True), BLUE, 1.8 if centile == 50 else 0.7))
         parts += [draw.text(f"{centile:g}", _PANEL - _RIGHT + 4, curve[-1], size=11, fill=BLUE)] * (
             centile % 25 != 0 or centile == 50
@@ -138,22 +126,14 @@ def _panel(sheet: Json, place: int, visits: list[Json]) -> str | None:
     )
 
 
-def _axes(ages: np.ndarray, low: float, high: float, x: Callable[..., Any], y: Callable[..., Any]) -> Iterator[str]:
-    (unit, convert), bottom = _unit(ages), _TOP + _HEIGHT
+def _axes(
+    ages: np.ndarray, unit: str, low: float, high: float, x: Callable[..., Any], y: Callable[..., Any]
+) -> Iterator[str]:
+    bottom = _TOP + _HEIGHT
     yield draw.line([(_LEFT, _TOP), (_LEFT, bottom), (_PANEL - _RIGHT, bottom)], GREY)
     yield draw.text(f"Age ({unit})", (_LEFT + _PANEL - _RIGHT) / 2, bottom + 31, "middle")
-    last = -np.inf
-    for tick in _ticks(convert(ages[0]), convert(ages[-1]), 12):
-        if (place := x(np.interp(tick, convert(ages), ages))) > last + 30:
-            yield draw.line([(place, bottom), (place, bottom + 4)]) + draw.text(
-                f"{tick:g}", place, bottom + 13, "middle"
-            )
-            last = place
-    for tick in _ticks(low, high, 5):
+    for tick in age_ticks(ages[0], ages[-1], unit, 8):
+        yield draw.line([(x(tick), bottom), (x(tick), bottom + 4)])
+        yield draw.text(f"{tick:g}", x(tick), bottom + 13, "middle")
+    for tick in even_ticks(low, high, (high - low) / 5):
         yield draw.text(f"{tick:g}", _LEFT - 5, y(tick), "end")
-
-
-def _ticks(low: float, high: float, most: int) -> np.ndarray:
-    power = 10 ** np.floor(np.log10((high - low) / most))
-    step = next(size * power for size in (1, 2, 5, 10) if (high - low) / (size * power) <= most)
-    return (step * np.arange(np.ceil(low / step), high / step)).round(9) + 0

@@ -3,11 +3,10 @@
 import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from ...analysis.review import doubts
+from ...analysis.review import qc_flags
 from ...atlas.parcels import Parcels, read_labels
 from ...connectivity import missing_parcels
 from ...derivatives import names
@@ -20,14 +19,16 @@ from ...files.reading import read_json
 from ...harmonize.methods import METHODS
 from ..page import write_page
 from . import figures as draw
-from .chart import chart_key, chart_section
+from .caching import until_changed
+from .chart import Visits, chart_section, read_visits
 from .drawing import data_uri
-from .standing import Standing, has_study, standings
+from .group_qc import GroupQC, has_study, read_group_qc
 
 Cached = Mapping[Path, tuple[Any, int]]
 """For the TSV file of a matrix: an array of matrices that holds it, and its row there."""
 _UNCHANGED = 1e-5  # Fisher z: rounding in float32
 _SHOWS_GROUP = ".store/reports-show-group"  # exists while some report may show what the group level found
+_read_labels = until_changed(read_labels)
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,7 @@ class _Scan:
     ----------
     record : ScanRecord
         With the status, reason and mean FD that the group level gave it.
-    standing : Standing or None
+    group : GroupQC or None
         None unless the group level has seen the scan as it is now.
     figures, matrices : dict
         By run and kind; and by method, with a caption.
@@ -47,12 +48,39 @@ class _Scan:
     """
 
     record: ScanRecord
-    standing: Standing | None
+    group: GroupQC | None
     figures: dict[str, dict[str, str]]
     matrices: dict[str, tuple[str, str]] = field(default_factory=dict)
     missing: list[str] = field(default_factory=list)
-    doubts: list[str] = field(default_factory=list)
+    flags: list[str] = field(default_factory=list)
     problem: str = ""
+
+
+@dataclass(frozen=True)
+class Sources:
+    """What a participant's report shows: their folder's `files`, the `group` level's view by scan, and the chart."""
+
+    report: Path
+    files: list[Path]
+    group: dict[str, GroupQC]
+    charted: Visits
+
+    @classmethod
+    def of(cls, out_dir: Path, participant_id: str) -> Sources:
+        files = [Path(folder, name) for folder, _, own in os.walk(out_dir / participant_id) for name in own]
+        group, charted = read_group_qc(out_dir, participant_id), read_visits(out_dir, participant_id, files)
+        return cls(names.report_path(out_dir, participant_id), files, group, charted)
+
+    @property
+    def result(self) -> Result:
+        """Records and sidecars say what each matrix was made from, so the matrices themselves need not be read."""
+        shown: dict[str, object] = {scan: vars(one) for scan, one in self.group.items()}
+        for file in self.files:
+            if file.name.endswith(("_record.json", "_relmat.json")):
+                shown[file.name] = checksum(file)
+            elif file.name.endswith("_relmat.tsv"):
+                shown[file.name] = True
+        return Result(self.report, result_key(shown, self.charted.visits))  # a visit names its chart by a digest
 
 
 def withdraw_reports(store: Store, subjects: Iterable[str]) -> list[str]:
@@ -75,7 +103,7 @@ def reported_subjects(out_dir: Path) -> set[str]:
 
 
 def _withdraw(store: Store, subjects: Iterable[str]) -> list[str]:
-    stale = [subject for subject in subjects if not store.is_current(_result(store.root, subject))]
+    stale = [subject for subject in subjects if not store.is_current(Sources.of(store.root, subject).result)]
     for subject in stale:
         store.discard(Result(names.report_path(store.root, subject)))
     return stale
@@ -83,52 +111,39 @@ def _withdraw(store: Store, subjects: Iterable[str]) -> list[str]:
 
 def make_report(store: Store, participant_id: str, cached: Cached) -> Path:
     """Put a participant's report in the store, and return its path."""
-    result, marker = _result(store.root, participant_id), store.root / _SHOWS_GROUP
+    sources, marker = Sources.of(store.root, participant_id), store.root / _SHOWS_GROUP
     if not marker.exists() and has_study(store.root):
         write_text(marker, "")
-    return store.make(result, lambda: write_subject_report(store.root, participant_id, cached))
+    return store.make(sources.result, lambda: write_subject_report(store.root, participant_id, cached, sources))
 
 
-def write_subject_report(out_dir: Path, participant_id: str, cached: Cached | None = None) -> Path:
+def write_subject_report(
+    out_dir: Path, participant_id: str, cached: Cached | None = None, sources: Sources | None = None
+) -> Path:
     """Write `sub-X.html`, with the harmonized matrices if there are any. Those that are `cached` are not parsed."""
-    seen = standings(out_dir, participant_id)
-    scans = [_scan(out_dir, one, seen.get(one.scan), cached or {}) for one in read_records(out_dir, participant_id)]
-    path = names.report_path(out_dir, participant_id)
-    write_page(
-        path, "subject.html", participant_id=participant_id, scans=scans, chart=chart_section(out_dir, participant_id)
-    )
-    return path
+    sources = sources or Sources.of(out_dir, participant_id)
+    records, chart = read_records(out_dir, participant_id), chart_section(sources.charted)
+    scans = [_scan(out_dir, one, sources.group.get(one.scan), cached or {}) for one in records]
+    write_page(sources.report, "subject.html", participant_id=participant_id, scans=scans, chart=chart)
+    return sources.report
 
 
-def _result(out_dir: Path, participant_id: str) -> Result:
-    """Records and sidecars say what each matrix was made from, so the matrices themselves need not be read."""
-    shown: dict[str, object] = {scan: vars(one) for scan, one in standings(out_dir, participant_id).items()}
-    for folder, _, files in os.walk(out_dir / participant_id):
-        for name in files:
-            if name.endswith(("_record.json", "_relmat.json")):
-                shown[name] = checksum(Path(folder, name))
-            elif name.endswith("_relmat.tsv"):
-                shown[name] = True
-    return Result(names.report_path(out_dir, participant_id), result_key(shown, chart_key(out_dir, participant_id)))
-
-
-def _scan(out_dir: Path, record: ScanRecord, standing: Standing | None, cached: Cached) -> _Scan:
-    standing = standing if standing and standing.describes(record) else None
+def _scan(out_dir: Path, record: ScanRecord, group: GroupQC | None, cached: Cached) -> _Scan:
+    group = group if group and group.describes(record) else None
     shown = record
-    if standing and record.status == "done":
-        status: Any = standing.status
-        shown = replace(record, status=status, reason=standing.reason, mean_fd=standing.measures["mean_fd"])
-    scan = _Scan(shown, standing, {run.run: _stored_figures(out_dir, run.run) for run in record.runs})
+    if group and record.status == "done":
+        status: Any = group.status
+        shown = replace(record, status=status, reason=group.reason, mean_fd=group.measures["mean_fd"])
+    scan = _Scan(shown, group, {run.run: _stored_figures(out_dir, run.run) for run in record.runs})
     if record.status != "done":
         return scan
     try:
-        table = names.parcels_path(out_dir, record.atlas)
-        parcels = _parcels(table, record.atlas, table.stat().st_mtime_ns if table.exists() else 0)
+        parcels = _read_labels(names.parcels_path(out_dir, record.atlas), record.atlas)
         matrices, missing = _matrices(out_dir, record, parcels, cached)
     except AppError as error:
         return replace(scan, problem=str(error))
-    found = doubts(shown.mean_fd, record.missing_parcels, len(parcels), standing.outlier if standing else None)
-    return replace(scan, matrices=matrices, missing=missing, doubts=list(found.values()))
+    found = qc_flags(shown.mean_fd, record.missing_parcels, len(parcels), group.outlier if group else None)
+    return replace(scan, matrices=matrices, missing=missing, flags=list(found.values()))
 
 
 def _stored_figures(out_dir: Path, run: str) -> dict[str, str]:
@@ -159,8 +174,3 @@ def _matrices(
             figures[label] = data_uri(draw.matrices(panels, parcels)), caption
     missing = [name for name, absent in zip(parcels.names, missing_parcels(raw), strict=True) if absent]
     return figures or {"": (data_uri(draw.matrices({"Raw": raw}, parcels)), "")}, missing
-
-
-@lru_cache(maxsize=2)
-def _parcels(table: Path, label: str, version: int) -> Parcels:
-    return read_labels(table, label)

@@ -45,10 +45,11 @@
     return Object.assign((value) => from + ((value - low) / (high - low)) * (to - from), { ticks });
   };
 
+  // As reports/ages.py. A task that spans few of the study's ages gets even ticks of its own.
   const ageScale = (ages, width) => {
-    if (!data.logTicks) return scale(ages, 0, width);
-    const placeOf = scale(ages.map(Math.log), 0, width), x = (age) => placeOf(Math.log(age));
-    return Object.assign(x, { ticks: data.logTicks.filter((age) => x(age) >= 0 && x(age) <= width) });
+    const log = (age) => Math.log(age - data.conception), placeOf = scale(ages.map(log), 0, width), x = (age) => placeOf(log(age));
+    const [round, even] = [data.ageTicks, scale(ages, 0, width).ticks].map((ticks) => ticks.filter((age) => x(age) >= 0 && x(age) <= width));
+    return Object.assign(x, { ticks: round.length > 2 ? round : even });
   };
 
   const siteStyles = () =>

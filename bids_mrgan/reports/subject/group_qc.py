@@ -8,7 +8,6 @@ import math
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from dataclasses import dataclass
-from functools import lru_cache
 from pathlib import Path
 from statistics import median
 
@@ -16,6 +15,7 @@ from ...analysis.review import exclusion_entry
 from ...derivatives.names import study_path
 from ...derivatives.records import ScanRecord
 from ..ages import age_unit, in_unit
+from .caching import until_changed
 
 # The measures that a scan is compared on: a title, a format, and whether a high value is the worse.
 _COMPARED = {
@@ -29,7 +29,7 @@ Row = dict[str, str]
 
 
 @dataclass(frozen=True)
-class Standing:
+class GroupQC:
     """One scan in its study. Text is empty where it is not known.
 
     Attributes
@@ -39,7 +39,7 @@ class Standing:
     measures : dict
         Those that the group level took from the scan's record or, for mean FD, from the user's table.
     compared : list
-        For each measure: its title, the scan's value, the site's median, and where the scan stands there.
+        For each measure: its title, the scan's value, the site's median, and the scan's rank there.
     """
 
     site: str
@@ -63,10 +63,10 @@ class Standing:
         return is_same and self.status != "failed"
 
 
-def standings(out_dir: Path, participant_id: str) -> dict[str, Standing]:
+def read_group_qc(out_dir: Path, participant_id: str) -> dict[str, GroupQC]:
     """By scan. Empty unless the group level has finished, and found the participant."""
     study = _study(out_dir)
-    return {row["scan"]: study.standing(row) for row in study.rows.get(participant_id, ())} if study else {}
+    return {row["scan"]: study.qc(row) for row in study.rows.get(participant_id, ())} if study else {}
 
 
 def has_study(out_dir: Path) -> bool:
@@ -87,8 +87,8 @@ class _Study:
         ages = [float(row["age"]) for row in done]
         self.unit = age_unit(max(ages), median(ages), neonatal="postmenstrual_weeks" in rows[0])
 
-    def standing(self, row: Row) -> Standing:
-        return Standing(
+    def qc(self, row: Row) -> GroupQC:
+        return GroupQC(
             site=row["site"].removeprefix("'"),  # the table guards some text against spreadsheets
             age=row["age"] and f"{in_unit(float(row['age']), self.unit):z.1f} {self.unit}",
             status=row["status"],
@@ -116,16 +116,12 @@ class _Study:
 
 
 def _study(out_dir: Path) -> _Study | None:
-    table = study_path(out_dir).with_name("scans.tsv")
-    try:
-        status = table.stat()
-    except OSError:
-        return None
-    return _read(table, (status.st_ino, status.st_mtime_ns)) if study_path(out_dir).exists() else None
+    path = study_path(out_dir)
+    return _read(path.with_name("scans.tsv")) if path.exists() else None
 
 
-@lru_cache(maxsize=1)
-def _read(table: Path, version: tuple[int, int]) -> _Study | None:
+@until_changed
+def _read(table: Path) -> _Study | None:
     """None for a table that has been damaged, or set aside meanwhile. The group level writes it again."""
     try:
         with table.open(encoding="utf-8", newline="") as file:
