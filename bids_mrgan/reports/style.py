@@ -72,6 +72,7 @@ def age_axis(axes: Axes, unit: str) -> None:
     axes.set_xlabel(f"Age ({unit})")
     axes.set_xscale("function", functions=age_scale(unit))
     axes.xaxis.set(major_locator=AgeLocator(unit), major_formatter="{x:g}")
+    axes.autoscale_view(scaley=False)  # margins that were taken on a linear scale would be lopsided
 
 
 def data_uri(figure: Figure) -> str:

@@ -13,6 +13,7 @@ def drawn(years, unit, width):
     with styled():
         axes, ages = new_figure(2, width).subplots(), in_unit(np.array(years), unit)
         axes.plot(ages, ages)
+        axes.get_xlim()  # as drawing some other things does, this settles the limits
         age_axis(axes, unit)
         axes.figure.draw_without_rendering()
         places = (axes.transData - axes.transAxes).transform(np.column_stack([ages, ages]))[:, 0]
