@@ -151,11 +151,13 @@ class Atlas:
     def on_grayordinates(self, run: Cifti) -> Placement:
         """The atlas on a CIFTI run's columns. A subcortical parcel is as large as its share of the run's voxels."""
         cortex, *subcortex = self._images(FSLR)
-        dlabel, indices = open_cifti(cortex), [part.indices for part in self.parts]
+        indices = [part.indices for part in self.parts]
+        with reading(cortex):
+            dlabel, own_sizes = _dlabel(cortex, indices[0], cortex.stat().st_ctime_ns)
         voxels = [sample_voxels(read_volume(path), run) for path in subcortex]
         numbers = _stacked([carry_labels(dlabel, run), *voxels], indices)
         sizes = parcel_sizes(numbers, len(self.parcels))
-        sizes[: len(indices[0])] = parcel_sizes(_number(carry_labels(dlabel, dlabel), indices[0]), len(indices[0]))
+        sizes[: len(own_sizes)] = own_sizes
         return Placement(numbers, sizes)
 
     def on_hemispheres(self, space: str | None) -> list[Placement]:
@@ -232,6 +234,13 @@ def _on_grid(
     return Placement(
         numbers[tuple(map(slice, before, before + shape, strict=True))], parcel_sizes(numbers, sum(map(len, indices)))
     )
+
+
+@lru_cache(maxsize=4)
+def _dlabel(path: Path, indices: tuple[int, ...], version: int) -> tuple[Cifti, NDArray[np.intp]]:
+    """Its header and its parcels' sizes. Cached as `_on_grid` is."""
+    dlabel = open_cifti(path)
+    return dlabel, parcel_sizes(_number(carry_labels(dlabel, dlabel), indices), len(indices))
 
 
 @lru_cache(maxsize=4)

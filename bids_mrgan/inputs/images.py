@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
-from itertools import islice
+from itertools import islice, pairwise
 from pathlib import Path
 from typing import Any
 
@@ -128,30 +128,40 @@ def _is_background(blocks: Blocks) -> NDArray[np.bool_]:
 
 def _volume_blocks(path: Path, image: Any, first: int, sample: NDArray[np.float32]) -> Iterator[NDArray[Any]]:
     """Yield unscaled (frames, voxels) from frame `first` on, and add about ten of the frames to `sample`."""
-    dtype, frames = image.get_data_dtype(), image.shape[3]
-    step = max(1, _BLOCK_BYTES // (len(sample) * dtype.itemsize))
-    buffer = np.empty((step, len(sample)), dtype)
+    frames = image.shape[3]
     with reading(path), igzip.open(path) if path.suffix == ".gz" else path.open("rb") as stream:
-        stream.seek(image.dataobj.offset + first * len(sample) * dtype.itemsize)
-        for index, start in enumerate(range(first, frames, step)):
-            block = buffer[: frames - start]
-            if stream.readinto(block.view(np.uint8).reshape(-1).data) < block.nbytes:
-                raise EOFError(f"it ends before frame {start + len(block)} of {frames}")
-            if index % max(1, frames // step // 10) == 0:
+        for index, block in enumerate(_blocks(stream, image.dataobj, range(first, frames), len(sample), "frame")):
+            if index % max(1, frames // _step(image.dataobj, len(sample)) // 10) == 0:
                 sample += np.nan_to_num(block[-1], posinf=0, neginf=0)
             yield block
         stream.read(1)  # gzip checks its checksum on reaching the end
 
 
+def _blocks(stream: Any, data: Any, rows: range, width: int, row_name: str) -> Iterator[NDArray[Any]]:
+    """Yield some unscaled `rows` at a time, as nibabel's proxy `data` lies on disk. Each overwrites the last."""
+    buffer = np.empty((_step(data, width), width), data.dtype)
+    stream.seek(data.offset + rows.start * buffer[0].nbytes)
+    for start in rows[:: len(buffer)]:
+        block = buffer[: rows.stop - start]
+        if stream.readinto(block.view(np.uint8).reshape(-1).data) < block.nbytes:
+            raise EOFError(f"it ends before {row_name} {start + len(block)} of {data.shape[-1]}")
+        yield block
+
+
+def _step(data: Any, width: int) -> int:
+    return max(1, _BLOCK_BYTES // (width * data.dtype.itemsize))
+
+
 def _extract_cifti(run: Run, atlas: Atlas, min_coverage: float, first: int) -> Extraction:
     cifti = open_cifti(run.data[0])
-    placed = atlas.on_grayordinates(cifti)
+    placed, data = atlas.on_grayordinates(cifti), cifti.data
     # On disk each grayordinate's series is contiguous, and the subcortex, which most atlases leave out, comes last.
-    step, end = max(1, _BLOCK_BYTES // (4 * cifti.data.shape[0])), np.flatnonzero(placed.numbers).max(initial=0) + 1
-    with reading(cifti.path):
-        blocks = (cifti.data[:, start : start + step][first:].T for start in range(0, end, step))
+    rows = range(np.flatnonzero(placed.numbers).max(initial=0) + 1)
+    with reading(cifti.path), cifti.path.open("rb") as stream:
+        blocks = (block[:, first:] for block in _blocks(stream, data, rows, data.shape[0], "grayordinate"))
         sums = sum_locations(blocks, placed.numbers, len(placed.sizes))
-    return Extraction(*sums.means(placed.sizes, min_coverage))
+    series, coverage = sums.means(placed.sizes, min_coverage)
+    return Extraction(series * data.slope + data.inter, coverage)
 
 
 def _extract_gifti(run: Run, atlas: Atlas, min_coverage: float, first: int) -> Extraction:
@@ -185,15 +195,31 @@ def sum_frames(read: Callable[[], Blocks], numbers: Numbers, parcels: int) -> Su
 
 def sum_locations(blocks: Blocks, numbers: Numbers, parcels: int) -> Sums:
     """Sum data that come as (some locations, all frames), from the first location on."""
-    totals, counts, start = np.zeros((parcels, 1)), np.zeros(parcels), 0
+    totals, used, start = np.zeros((parcels, 0)), numbers > 0, 0
     for block in blocks:
-        own = numbers[start : start + len(block)]
-        high, low = block.max(axis=1), block.min(axis=1)
-        rows = np.flatnonzero((own > 0) & (high > low) & np.isfinite(high) & np.isfinite(low))
-        totals = totals + csr_array((np.ones(len(rows)), (own[rows] - 1, rows)), shape=(parcels, len(block))) @ block
-        counts += parcel_sizes(own[rows], parcels)
+        own, usable = numbers[start : start + len(block)], used[start : start + len(block)]
+        # Most locations differ at their two ends, and most blocks are finite, so neither is searched throughout.
+        alike = np.flatnonzero(usable & (block[:, 0] == block[:, -1]))
+        usable[alike] = (block[alike] != block[alike, :1]).any(axis=1)
+        present, sums = _sum_rows(block, own, usable)
+        if not np.isfinite(sums).all():
+            usable &= np.isfinite(block).all(axis=1)
+            present, sums = _sum_rows(block, own, usable)
+        totals = totals if start else np.zeros((parcels, block.shape[1]))
+        totals[present - 1] += sums
         start += len(block)
-    return Sums(totals.T, counts)
+    return Sums(totals.T, parcel_sizes(numbers[used], parcels))
+
+
+@np.errstate(invalid="ignore")  # infinities of both signs
+def _sum_rows(block: NDArray[Any], numbers: Numbers, usable: NDArray[np.bool_]) -> tuple[Numbers, NDArray[np.float64]]:
+    """The parcels that the `usable` rows belong to, and the sum of each one's rows."""
+    rows = np.flatnonzero(usable)[np.argsort(numbers[usable], kind="stable")]
+    present, starts = np.unique(numbers[rows], return_index=True)
+    sums = np.empty((len(present), block.shape[1]))
+    for own, (start, stop) in zip(sums, pairwise([*starts, len(rows)]), strict=True):
+        block[rows[start:stop]].sum(axis=0, dtype=np.float64, out=own)
+    return present, sums
 
 
 def _sum_frames(blocks: Blocks, numbers: Numbers, parcels: int) -> tuple[Sums, NDArray[np.intp]]:

@@ -1,11 +1,15 @@
+from types import SimpleNamespace
+
+import nibabel as nib
 import numpy as np
 import pytest
-from preprocessed import write_gifti
+from preprocessed import schaefer_grayordinates, write_gifti
 
-from bids_mrgan.atlas.atlas import parcel_sizes
+from bids_mrgan.atlas.atlas import Atlas, parcel_sizes
+from bids_mrgan.atlas.store import AtlasStore
 from bids_mrgan.errors import DataError
 from bids_mrgan.inputs.gifti import count_gifti_frames, read_gifti_frames
-from bids_mrgan.inputs.images import sum_frames, sum_locations
+from bids_mrgan.inputs.images import extract, sum_frames, sum_locations
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -21,6 +25,19 @@ def test_block_sums_equal_plain_means_over_the_good_locations(seed):
     by_frame = sum_frames(lambda: np.array_split(data, seed % 4 + 1), numbers, 7)
     for sums in (by_frame, sum_locations(np.array_split(data.T, seed % 4 + 1), numbers, 7)):
         np.testing.assert_allclose(sums.means(parcel_sizes(numbers, 7), 0)[0], expected, atol=1e-9)
+
+
+@pytest.mark.parametrize("dtype", ["i2", "f8"])
+def test_a_cifti_run_of_any_type_gives_nibabels_means_after_its_dummy_frames(shared, tmp_path, dtype):
+    (labels, models), path = schaefer_grayordinates(shared), tmp_path / "run.dtseries.nii"
+    data = np.random.default_rng(0).normal(500, 20, (40, len(labels)))
+    nib.Cifti2Image(data, (nib.cifti2.SeriesAxis(0, 2, 40), models)).to_filename(path, dtype=dtype)
+    image = nib.load(path)
+    assert (image.dataobj.slope != 1) == (dtype == "i2")
+    stored = image.get_fdata()[3:]
+    found = extract(SimpleNamespace(kind="cifti", data=[path]), Atlas(AtlasStore(shared / "atlas")), dummy_frames=3)
+    expected = np.column_stack([stored[:, labels == number].mean(axis=1) for number in range(1, 401)])
+    np.testing.assert_allclose(found.series, expected, rtol=1e-12)
 
 
 @pytest.mark.parametrize("encoding", ["GIFTI_ENCODING_B64GZ", "GIFTI_ENCODING_B64BIN", "GIFTI_ENCODING_ASCII"])
