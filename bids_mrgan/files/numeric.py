@@ -18,6 +18,7 @@ _MISSING = ["n/a", "N/A", "NA", "na"]
 _HASH = re.compile(r"_hash-[\w+]+$")  # XCP-D's multiverse layout adds it to column names
 # The kernel saves about 20 ns a cell, and Numba takes 0.3 s to load. So it pays only in a process that reads this many.
 _KERNEL_AFTER_CELLS = 15_000_000
+_CALL_CELLS = 25_000  # each call of polars takes as long again as this many cells
 _cells_read = 0
 
 Span = tuple[int, int]
@@ -71,7 +72,7 @@ def parse_rows[F: (np.float32, np.float64)](
 ) -> NDArray[F]:
     """The (rows, width) numbers that `parse_numbers` would give, and sooner in a process that reads many."""
     global _cells_read
-    _cells_read += len(rows) * width
+    _cells_read += len(rows) * width + _CALL_CELLS
     if _cells_read < _KERNEL_AFTER_CELLS or not rows:
         view = memoryview(text)
         cells = separator.encode().join([*(view[start:stop] for start, stop in rows), b""])
