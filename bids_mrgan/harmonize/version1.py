@@ -33,7 +33,7 @@ def _population(old: Arrays) -> Arrays:
     """Only a site that joins later uses this. Version 1 kept it in Fisher z, and version 2 keeps it in correlations."""
     import torch
 
-    from .transport.gaps import Eigenbasis
+    from .transport.eigenbasis import Eigenbasis
 
     def correlations(z: np.ndarray) -> np.ndarray:
         return np.tanh(z - old["variance"].clip(max=0.25) * np.tanh(z))

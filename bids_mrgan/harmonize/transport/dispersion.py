@@ -15,7 +15,8 @@ from torch import Tensor
 from ...stats.linear import LinearModel
 from ..storage import stored
 from ..training import TrainingData
-from .gaps import SURE, Eigenbasis, Moments, beyond_chance
+from .eigenbasis import Eigenbasis
+from .gaps import SURE, Moments, beyond_chance
 
 CLEAR = 2  # standard errors, or sampling variances: a gain that is too large also amplifies a site's remaining gap
 MAX_GAIN = 3  # of a departure's size, either way; past it, there is too little left to scale
