@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from ..demographics.cells import to_number
 from ..errors import DataError
 from ..files.reading import read_text, reading
 from ..inputs.names import BidsFile
@@ -27,20 +28,32 @@ def outliers_beside(series: Path) -> Path | None:
     return found[0] if found else None
 
 
-def read_kept(path: Path, fd_thresh: float) -> tuple[NDArray[np.bool_], float | None]:
+def read_kept(path: Path, fd_thresh: float, *, is_mask: bool = False) -> tuple[NDArray[np.bool_], float | None]:
     """Which frames are kept, and the limit in mm if the file offered a choice.
 
     Parameters
     ----------
     path : Path
-        XCP-D's table, DCAN's masks, or text with a 0 or 1 for each frame, in which 1 is censored.
+        XCP-D's table, DCAN's masks, or text with a 0 or 1 for each frame.
     fd_thresh : float
         Chooses among DCAN's masks.
+    is_mask : bool
+        Whether a 1 in such text is a frame to keep, and not one to censor.
     """
     if path.suffix == ".mat":
         return _dcan_mask(path, fd_thresh), fd_thresh
-    flags = read_text(path).split()
-    return (np.array(flags) == "0" if set(flags) <= {"0", "1"} else read_outliers(path)), None
+    flags = [to_number(cell) for cell in read_text(path).split()]
+    if not set(flags) <= {0, 1}:
+        return read_outliers(path), None
+    ones = np.array(flags, dtype=bool)
+    # Tools disagree on what 1 means, and the wrong reading would correlate exactly the frames that moved.
+    if not is_mask and ones.sum() > len(ones) / 2:
+        raise DataError(
+            f"{path} is given as outliers, but has a 1 for {ones.sum()} of its {len(ones)} frames. If 1 is a frame to "
+            "keep, as in AFNI's censor files, call the table's column temporal_mask. If so many are really censored, "
+            "start the file with the line framewise_displacement."
+        )
+    return ones == is_mask, None
 
 
 def _dcan_mask(path: Path, fd_thresh: float) -> NDArray[np.bool_]:

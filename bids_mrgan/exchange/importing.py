@@ -122,10 +122,10 @@ class _Layout:
 
     def _censored(self, values: NDArray[np.float64], entry: Entry) -> tuple[NDArray[np.float64], dict[str, Any]]:
         """The series with NaN in its censored frames, and what its sidecar says of them."""
-        path, sidecar = entry.outliers or outliers_beside(entry.path), dict[str, Any]()
+        path, sidecar = entry.temporal_mask or entry.outliers or outliers_beside(entry.path), dict[str, Any]()
         kept = np.ones(len(values), dtype=bool)
         if path and self.settings.fd_thresh:
-            kept, limit = read_kept(path, self.settings.fd_thresh)
+            kept, limit = read_kept(path, self.settings.fd_thresh, is_mask=bool(entry.temporal_mask))
             if len(values) not in (len(kept), kept.sum()):
                 raise DataError(
                     f"{entry.path} has {len(values)} frames, but {path} lists {len(kept)} and keeps {kept.sum()}. "

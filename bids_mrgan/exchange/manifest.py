@@ -22,7 +22,8 @@ _COLUMNS = {
     "frames": ("frames", "n_frames", "num_frames", "number_of_frames", "n_volumes", "number_of_volumes"),
     "kind": ("kind",),
     "variable": ("variable",),
-    "outliers": ("outliers",),
+    "outliers": ("outliers", "censor"),
+    "temporal_mask": ("temporal_mask", "tmask"),
 }
 _TR = re.compile(r"(tr|repetition ?time)( in)?( s| secs?| seconds?|(?P<ms> ?(ms|msecs?|milliseconds?)))?")
 _MEAN_FD = ("mean_fd", "mean_fd_mm", "mean_fd (mm)", "mean_fd [mm]")
@@ -39,6 +40,7 @@ class Entry:
     kind: Kind | None
     variable: str | None
     outliers: Path | None
+    temporal_mask: Path | None
     repetition_time: float | None
     frames: int | None
     mean_fd: float | None
@@ -131,6 +133,8 @@ def _entry(table: Table, row: int, own: dict[str, str], labels: dict[str, list[s
     frames = to_number(cells.get("frames", ""))
     if "frames" in cells and not (frames and frames > 0 and frames.is_integer()):
         raise DataError(f"{place}: frames is {cells['frames']!r}. Give the number of frames, such as 420.")
+    if {"outliers", "temporal_mask"} <= cells.keys():
+        raise DataError(f"{place} has both {own['outliers']} and {own['temporal_mask']}. Keep one.")
     entities = {key: labels[key][row] if key in labels else "" for key in _ENTITIES.values()}
     entities["task"] = entities["task"] or "rest"
     return Entry(
@@ -139,6 +143,7 @@ def _entry(table: Table, row: int, own: dict[str, str], labels: dict[str, list[s
         kind,
         cells.get("variable"),
         table.resolve(cells["outliers"]) if "outliers" in cells else None,
+        table.resolve(cells["temporal_mask"]) if "temporal_mask" in cells else None,
         tr,
         int(frames) if frames else None,
         mean_fd,

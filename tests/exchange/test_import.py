@@ -266,8 +266,32 @@ def test_frames_that_the_pipeline_flagged_are_censored(study, pipeline):
 
 
 @pytest.mark.parametrize(
+    ("column", "keeps", "saved"),
+    [
+        ("outliers", 0, {"fmt": "%d"}),
+        ("temporal_mask", 1, {"fmt": "%d"}),
+        ("tmask", 1, {}),
+        ("censor", 0, {"fmt": "%d", "header": "framewise_displacement", "comments": ""}),
+    ],
+)
+def test_flags_are_read_the_way_round_that_their_column_says(study, column, keeps, saved):
+    moved = np.arange(80) % 8 == 3
+    values = np.tile(np.arange(50.0, 56), (80, 1))
+    values[~moved] = SERIES
+    np.savetxt(study.folder / "flags.1D", moved != keeps, **saved)
+    study.imports(study.save(values), **{column: "flags.1D"})
+    np.testing.assert_allclose(study.imported(), Z, atol=1e-5)
+
+
+def test_a_mask_of_frames_to_keep_does_not_pass_for_outliers(study):
+    np.savetxt(study.folder / "censor.1D", np.arange(70) % 5 > 0, fmt="%d")
+    assert "temporal_mask" in study.refuses(study.save(SERIES), outliers="censor.1D")
+
+
+@pytest.mark.parametrize(
     ("columns", "message"),
     [
+        ({"outliers": "0.npy", "tmask": "1.npy"}, "both outliers and tmask"),
         ({"participant_id": ["sub-1", "1"]}, "lines 2 and 3 are the same run"),
         ({"participant_id": ["A_1", "A1"]}, "only in case or punctuation"),
         ({"participant_id": [1, 1], "run": [None, 2]}, "are of one scan"),
