@@ -1,8 +1,10 @@
-"""The participant level's rows of features.py: (work, Python, command, peer, floor), in seconds."""
+"""The participant level's parts of features.py."""
 
 import json
 import os
 import re
+import shutil
+from functools import partial
 
 import nibabel as nib
 import numpy as np
@@ -14,7 +16,7 @@ from nilearn.maskers import NiftiLabelsMasker
 from nilearn.signal import clean as nilearn_clean
 from participant import write_confounds, write_run
 from scipy import signal
-from timing import command, seconds
+from timing import command, parser, seconds
 
 from bids_mrgan.atlas.atlas import Atlas
 from bids_mrgan.atlas.catalog import FSL
@@ -34,13 +36,12 @@ MESHES = {"tiny": "fsaverage5", "large": "fsaverage6"}
 RUN = "sub-01_task-rest"
 
 
-def rows(folder, size):
-    atlas, frames, rng = Atlas(AtlasStore.at()), FRAMES[size], np.random.default_rng(1)
-    yield discovery(folder / "listing", SUBJECTS[size], atlas, rng)
-    for name, write in WRITERS.items():
-        ours, peer, floor = map(seconds, one_run(bids := folder / name, write, atlas, size, rng))
-        yield name, ours, command("bids_mrgan", bids, folder / f"{name}-out", "participant"), peer, floor
-    yield denoising(next(bids.rglob("*confounds*")), frames, rng)
+def reader(name, folder, size):
+    calls = one_run(bids := folder / name, WRITERS[name], Atlas(AtlasStore.at()), size, np.random.default_rng(1))
+    with parser("kernel"):  # as in a study of many runs
+        ours, peer, floor = map(seconds, calls)
+    yield name, ours, command("bids_mrgan", bids, folder / f"{name}-out", "participant"), peer, floor
+    shutil.rmtree(bids)
 
 
 def one_run(bids, write, atlas, size, rng):
@@ -54,8 +55,9 @@ def one_run(bids, write, atlas, size, rng):
     return lambda: (read_series if run.kind == "series" else extract)(run, atlas), peer, floor
 
 
-def discovery(bids, subjects, atlas, rng):
-    for number in range(subjects):
+def finding(folder, size):
+    bids, atlas, rng = folder / "listing", Atlas(AtlasStore.at()), np.random.default_rng(1)
+    for number in range(SUBJECTS[size]):
         (func := bids / f"sub-{number}" / "func").mkdir(parents=True)
         name = f"sub-{number}_task-rest"
         write_confounds(func, name, 70, rng)
@@ -63,7 +65,7 @@ def discovery(bids, subjects, atlas, rng):
             for ending in ("desc-preproc_bold.nii.gz", "desc-brain_mask.nii.gz", "boldref.nii.gz"):
                 (func / f"{name}_space-{space}_{ending}").touch()
             (func / f"{name}_space-{space}_desc-preproc_bold.json").write_text('{"RepetitionTime": 2}')
-    return (
+    yield (
         "Finding the runs",
         seconds(lambda: find_dataset(bids, RunFilter(), atlas)),
         command("bids_mrgan", bids, bids.with_name("unused"), "participant", "--dry-run"),
@@ -126,7 +128,10 @@ def series(func, atlas, size, rng):
 WRITERS = {"Volume": volume, "CIFTI": cifti, "GIFTI": gifti, "Parcel series": series}
 
 
-def denoising(confounds, frames, rng):
+def denoising(folder, size):
+    frames, rng = FRAMES[size], np.random.default_rng(1)
+    write_confounds(folder, RUN, frames, rng)
+    confounds = next(folder.glob("*confounds*.tsv"))
     values, sections = rng.standard_normal((frames, 400)), signal.butter(2, 0.01, "highpass", fs=0.5, output="sos")
 
     def peer():
@@ -135,4 +140,11 @@ def denoising(confounds, frames, rng):
 
     ours = seconds(lambda: clean(values, plan_denoising(read_numeric(confounds), frames, 2.0, Denoising())))
     floor = seconds(lambda: signal.sosfiltfilt(sections, values, axis=0, padtype="constant", padlen=frames - 1))
-    return "Denoising", ours, None, seconds(peer), floor
+    yield "Denoising", ours, None, seconds(peer), floor
+
+
+PARTS = {
+    "finding": finding,
+    **{write.__name__: partial(reader, name) for name, write in WRITERS.items()},
+    "denoising": denoising,
+}
