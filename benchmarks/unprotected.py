@@ -1,4 +1,4 @@
-"""How often the group level asks about an unused column, on ABIDE's real scans. See docs/demographics.md.
+"""How often the group level asks about an unused column, on ABIDE's real scans. See docs/accuracy.md.
 
 Each trial draws participants from three of the six largest sites, and makes up columns that are uneven over them:
 groups in half of the trials, and measurements in the others. One column may have an effect planted, as a shift in z.
