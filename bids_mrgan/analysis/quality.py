@@ -1,6 +1,7 @@
 """Checks on the raw matrices: what is left of motion, and which scans are unlike their site."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -42,7 +43,12 @@ def assess(edges: np.ndarray, table: pd.DataFrame, site_means: np.ndarray) -> Qu
                 spare,
             )
     r = r.clip(-1, 1)
-    return Quality(r, special.betainc(freedom / 2, 0.5, 1 - r**2), similarity)
+    return Quality(r, correlation_p(r, freedom), similarity)
+
+
+def correlation_p(r: Any, freedom: Any) -> Any:
+    """The two-sided p of the t test of a correlation, as a number or an array."""
+    return special.betainc(freedom / 2, 0.5, 1 - r**2)
 
 
 def _site_and_age(table: pd.DataFrame) -> LinearModel:

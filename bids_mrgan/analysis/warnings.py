@@ -6,7 +6,6 @@ from itertools import chain, combinations, repeat
 
 import numpy as np
 import pandas as pd
-from scipy import stats
 
 from ..cohort.folds import NEVER
 from ..cohort.models import distinct
@@ -16,6 +15,7 @@ from ..denoise.settings import default_head_radius
 from ..wording import counted, some
 from .groups import ALPHA as GROUP_ALPHA
 from .groups import GroupBalance, group_balances, group_columns
+from .quality import correlation_p
 from .results import Results
 from .review import qc_flags
 
@@ -201,6 +201,8 @@ def exclusion_follows(scans: pd.DataFrame) -> list[Concern]:
     lost = judged["poor_quality"].to_numpy(bool)
     if lost.sum() < 3:
         return []
+    from scipy import stats  # half a second, which most studies need not spend
+
     found, advice = [], "Report it, and check that your findings hold with a looser --max-mean-fd or --min-time."
     # Each site against the rest, exactly: the counts are too small for chi-squared.
     sites = judged["poor_quality"].groupby(judged["site"]).agg(["sum", "size"])
@@ -246,9 +248,9 @@ def imbalances(balance: GroupBalance) -> Iterator[Concern]:
 def _motion(results: Results) -> Iterator[Concern]:
     scans = results.table.dropna(subset="mean_fd").drop_duplicates("subject")
     if len(scans) >= 20 and min(scans["mean_fd"].nunique(), scans["age"].nunique()) > 1:
-        test = stats.spearmanr(scans["age"], scans["mean_fd"])
-        if test.pvalue < _ALPHA and abs(test.statistic) > 0.2 and not results.study.settings.adjust_motion:
-            finding = f"Motion changes with age (r = {test.statistic:.2f})."
+        r = scans["age"].rank().corr(scans["mean_fd"].rank())
+        if correlation_p(r, len(scans) - 2) < _ALPHA and abs(r) > 0.2 and not results.study.settings.adjust_motion:
+            finding = f"Motion changes with age (r = {r:.2f})."
             yield Concern(finding, "Check the trajectories with --adjust-motion.", "motion")
     if (share := results.qcfc.get("qcfc_significant", 0)) > 0.2:
         finding = f"Motion is still related to {share:.0%} of edges (p < 0.05, where chance gives 5%)."

@@ -6,7 +6,6 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from PIL import Image, ImageDraw
-from scipy.spatial import ConvexHull, QhullError
 
 from ..atlas.parcels import Parcels
 from ..atlas.surface import Hemisphere, Surface
@@ -53,9 +52,9 @@ class Brain:
             axes.set_axis_off()
             if view in _VIEWS:
                 numbers, light = self._pictures[view]
-                picture = np.vstack([np.zeros(4), _UNLABELLED, fills])[numbers]
+                picture = (255 * np.vstack([np.zeros(4), _UNLABELLED, fills])).astype(np.float32)[numbers]
                 picture[..., :3] *= light[..., None]
-                axes.imshow(picture)
+                axes.imshow(picture.round().astype(np.uint8))  # matplotlib copies and checks floats many times
             else:
                 self._draw_dots(axes, view, values, fills)
 
@@ -64,6 +63,8 @@ class Brain:
         return {name: _render(self.surface[side], way) for name, (side, way) in _VIEWS.items() if self.surface}
 
     def _draw_dots(self, axes: Axes, view: str, values: np.ndarray, fills: np.ndarray) -> None:
+        from scipy.spatial import ConvexHull, QhullError  # slow to import, and a surface needs no outline
+
         x, y, z = self._centres.T
         places = np.column_stack({"Left": (-y, z), "Right": (y, z)}.get(view, (x, y)))
         shown = np.flatnonzero(self._is_dot & {"Left": x <= 0, "Right": x >= 0}.get(view, True))
@@ -97,4 +98,4 @@ def _render(side: Hemisphere, way: int) -> tuple[np.ndarray, np.ndarray]:
         pen.polygon(outline, face)
     faces, numbers = np.asarray(image), side.numbers[side.triangles]
     majority = np.where(numbers[:, 1] == numbers[:, 2], numbers[:, 1], numbers[:, 0])
-    return np.where(faces < 0, 0, majority[faces] + 1), 0.6 + 0.4 * np.sqrt(facing[faces].clip(0))
+    return np.where(faces < 0, 0, majority[faces] + 1), 0.6 + 0.4 * np.sqrt(facing.clip(0), dtype=np.float32)[faces]

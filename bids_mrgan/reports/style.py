@@ -12,6 +12,7 @@ from urllib.parse import quote
 
 import matplotlib
 from matplotlib.axes import Axes
+from matplotlib.backends.backend_svg import FigureCanvasSVG, RendererSVG
 from matplotlib.figure import Figure
 from matplotlib.ticker import Locator
 from PIL import Image
@@ -27,6 +28,9 @@ _LARGE = 80_000  # bytes of base64; colour bars, matrices and views of the corte
 _STYLE: dict[Any, Any] = {
     "font.size": 9,
     "axes.titlesize": 10,
+    "axes.titley": 1.0,  # or else each drawing measures the ticks again, in case some are on top
+    "figure.autolayout": False,
+    "figure.constrained_layout.use": False,
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.edgecolor": GREY,
@@ -48,7 +52,29 @@ def styled() -> Iterator[None]:
 
 def new_figure(height: float, width: float = 11) -> Figure:
     """A figure, in inches, that needs neither pyplot nor a screen. The default width fills the page."""
-    return Figure(figsize=(width, height), layout="constrained")
+    return _Canvas(Figure(figsize=(width, height), dpi=72, layout="constrained")).figure
+
+
+class _Canvas(FigureCanvasSVG):
+    """All figures are laid out with one renderer, since matplotlib keeps the sizes of texts by renderer."""
+
+    _renderer = RendererSVG(1, 1, io.StringIO())
+
+    def get_renderer(self) -> RendererSVG:
+        return self._renderer
+
+
+def _lay_out(figure: Figure) -> None:
+    """Fix the layout. Left to `savefig`, it is worked out for each file, in a whole drawing that is thrown away."""
+    if engine := figure.get_layout_engine():
+        for axes in figure.axes:
+            # Placing a spine or a label measures all the ticks once more.
+            axes.spines[:].set_in_layout(False)
+            for axis in (axes.xaxis, axes.yaxis):
+                if not axis.get_label_text():
+                    axis.set_label_coords(0.5, 0.5)
+        engine.execute(figure)
+        figure.set_layout_engine(None)
 
 
 class AgeLocator(Locator):
@@ -59,7 +85,8 @@ class AgeLocator(Locator):
 
     def __call__(self) -> list[float]:
         axis: Any = self.axis
-        return age_ticks(*axis.get_view_interval(), self.unit, min(max(axis.get_tick_space() + 1, 4), 12))
+        low, high = axis.get_view_interval()
+        return age_ticks(low, high, self.unit, min(max(axis.get_tick_space() + 1, 4), 12))
 
 
 def age_scale(unit: str) -> tuple[Any, Any]:
@@ -77,6 +104,7 @@ def age_axis(axes: Axes, unit: str) -> None:
 
 def data_uri(figure: Figure) -> str:
     """The `src` of an image."""
+    _lay_out(figure)
     buffer = io.BytesIO()
     figure.savefig(buffer, format="png", dpi=130)
     return f"data:image/png;base64,{base64.b64encode(buffer.getvalue()).decode()}"
@@ -84,6 +112,7 @@ def data_uri(figure: Figure) -> str:
 
 def as_svg(figure: Figure) -> str:
     """With its text as text, and what is rasterized at a resolution for print."""
+    _lay_out(figure)
     buffer = io.StringIO()
     figure.savefig(buffer, format="svg", dpi=200, metadata={"Date": None})
     return buffer.getvalue()

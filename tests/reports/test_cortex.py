@@ -40,7 +40,7 @@ def test_the_left_frontal_lobe_is_drawn_on_the_left_at_the_front_and_the_subcort
     x, y, _ = np.array(parcels.centroids).T
     panels = drawn(Brain(parcels, load_surface(parcels, store)), np.where((x < 0) & (y > 30), 1, np.nan))
     red = {
-        view: np.nonzero(np.ptp(axes.images[0].get_array()[..., :3], axis=2) > 0.5)[1]
+        view: np.nonzero(np.ptp(axes.images[0].get_array()[..., :3], axis=2) > 127)[1]
         for view, axes in panels.items()
         if axes.images
     }

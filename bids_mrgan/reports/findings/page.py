@@ -36,7 +36,6 @@ def write_findings_report(
         for name, figure in _figures(study, compared, units, surface):
             if figure is not None:
                 images[name] = data_uri(figure)
-                figure.set_layout_engine("none")  # already laid out
                 save_svg(figure, folder / "figures" / f"{name}.svg")
     checks = list(_balance(study, units))
     methods, references = text.methods_text(study, main, settings)

@@ -6,8 +6,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
+from matplotlib.transforms import offset_copy
 
 from ...analysis.centiles import centile_curves, kinds_of, typical_scans
 from ...analysis.placing import DRAWN_CENTILES
@@ -131,10 +133,15 @@ def _draw_centiles(axes: Axes, ages: np.ndarray, curves: np.ndarray) -> None:
     if np.isnan(curves).all():
         axes.text(0.5, 0.5, "Too few scans have this measure", ha="center", transform=axes.transAxes)
         return
-    for centile, curve in zip(DRAWN_CENTILES, curves, strict=True):
-        axes.plot(ages, curve, color=BLUE, linewidth=2 if centile == 50 else 0.8)
+    widths = [2 if centile == 50 else 0.8 for centile in DRAWN_CENTILES]
+    lines = [np.column_stack([ages, curve]) for curve in curves]
+    axes.add_collection(LineCollection(lines, colors=BLUE, linewidths=widths, zorder=2))
+    beside = offset_copy(axes.transData, axes.get_figure(root=True), 3, -3, "points")
+    for centile, end in zip(DRAWN_CENTILES, curves[:, -1], strict=True):
         if centile not in (25, 75):  # theirs would touch the others
-            axes.annotate(f"{centile:g}", (ages[-1], curve[-1]), (3, -3), textcoords="offset points", color=BLUE)
+            # The last label is the widest and highest, so the layout need measure no other.
+            is_last = centile == DRAWN_CENTILES[-1]
+            axes.text(ages[-1], end, f"{centile:g}", transform=beside, color=BLUE, in_layout=is_last)
     axes.margins(x=0.03)
 
 

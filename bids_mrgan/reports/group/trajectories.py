@@ -161,7 +161,7 @@ def _site_curve(axes: Axes, curves: Curves, pair: int, look: Look, *, marked: bo
 def _join_visits(axes: Axes, paths: list[np.ndarray]) -> None:
     """Those of some children, if there are many: hundreds of crossing lines are a grey field, and take megabytes."""
     some = paths[:: 1 + len(paths) // _MOST_JOINED]
-    axes.add_collection(LineCollection(some, colors=GREY, linewidths=0.4, alpha=0.35, zorder=1))
+    axes.add_collection(LineCollection(some, colors=GREY, linewidths=0.4, alpha=0.35, zorder=1), autolim=False)
 
 
 def _plain_dots(axes: Axes, ages: np.ndarray, values: np.ndarray) -> None:
