@@ -37,6 +37,8 @@ RUN = "sub-01_task-rest"
 
 
 def reader(name, folder, size):
+    if (name, size) == ("Volume", "large"):
+        return  # it takes minutes, and participant.py has it
     calls = one_run(bids := folder / name, WRITERS[name], Atlas(AtlasStore.at()), size, np.random.default_rng(1))
     with parser("kernel"):  # as in a study of many runs
         ours, peer, floor = map(seconds, calls)

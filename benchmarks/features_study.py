@@ -28,7 +28,7 @@ from bids_mrgan.workflows import init_group_wf, init_participant_wf
 from bids_mrgan.workflows.cli.app import main
 
 PARCELS = {"tiny": 56, "large": 200}
-PEOPLE = {"tiny": {"A": 24, "B": 18, "C": 18, "Late": 12}, "large": {"A": 200, "B": 120, "C": 80, "Late": 40}}
+PEOPLE = {"tiny": {"A": 24, "B": 18, "C": 18, "Late": 12}, "large": {"A": 150, "B": 90, "C": 60, "Late": 30}}
 
 
 class Level(NamedTuple):

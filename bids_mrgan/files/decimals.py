@@ -10,12 +10,16 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import njit, types, uint64
-from numba.cpython.unsafe.numbers import leading_zeros, trailing_zeros
-from numba.extending import intrinsic
+from numba import extending, njit, types, uint64
+from numba.cpython.unsafe import numbers
 from numpy.typing import NDArray
 
 from ..compiling import cached_kernel
+
+# Numba's annotations count an intrinsic's typing context among the arguments of a call.
+intrinsic: Any = extending.intrinsic
+leading_zeros: Any = numbers.leading_zeros
+trailing_zeros: Any = numbers.trailing_zeros
 
 _WINDOW = 32  # the bytes that are loaded at once
 _MARGIN = 2 * _WINDOW  # more than loads reach before or after a row

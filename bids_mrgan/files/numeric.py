@@ -74,8 +74,7 @@ def parse_rows[F: (np.float32, np.float64)](
     global _cells_read
     _cells_read += len(rows) * width + _CALL_CELLS
     if _cells_read < _KERNEL_AFTER_CELLS or not rows:
-        view = memoryview(text)
-        cells = separator.encode().join([*(view[start:stop] for start, stop in rows), b""])
+        cells = separator.encode().join([*(memoryview(text)[start:stop] for start, stop in rows), b""])
         return parse_numbers(cells, separator, dtype).reshape(len(rows), width)
     from .decimals import read_decimals
 
