@@ -86,7 +86,7 @@ class AgeLocator(Locator):
     def __call__(self) -> list[float]:
         axis: Any = self.axis
         low, high = axis.get_view_interval()
-        return age_ticks(low, high, self.unit, min(max(axis.get_tick_space() + 1, 4), 12))
+        return age_ticks(low, high, self.unit, min(max(axis.get_tick_space() + 1, 4), 14))
 
 
 def age_scale(unit: str) -> tuple[Any, Any]:

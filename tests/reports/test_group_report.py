@@ -40,7 +40,9 @@ def test_the_page_opens_offline_and_its_controls_work(study):
         curve = study.table("trajectories").query(
             "method == 'combat' and site == 'all' and task == 'rest' and network_pair == 'SomMotA-DefaultA'"
         )
-        assert np.corrcoef(drawn.T, [np.log(curve.age + 0.75), curve.fit])[[0, 1], [2, 3]] == pytest.approx([1, -1], abs=1e-3)
+        assert np.corrcoef(drawn.T, [np.log(curve.age + 0.75), curve.fit])[[0, 1], [2, 3]] == pytest.approx(
+            [1, -1], abs=1e-3
+        )
 
         page.select_option("[name=view]", label="by sex")
         assert panel.locator(".curve").count() == 2 and page.text_content("#legend").replace("●", " ").split() == [
