@@ -32,7 +32,7 @@ _SCALES = np.array([2.0 ** (np.frexp(float(power))[1] + 1) for power in _POWERS]
 _LEADING = np.array([divmod(p * 2**128 // Fraction(s), 2**64) for p, s in zip(_POWERS, _SCALES, strict=True)], "u8")
 _HALVES = np.outer([1, -1], 0.5 ** np.arange(64))  # with the sign, which would otherwise be an unpredictable branch
 _BYTES = ir.VectorType(ir.IntType(8), _WINDOW)
-_inline = njit(forceinline=True, error_model="numpy", _nrt=False)
+_inline = njit(forceinline=True, error_model="numpy", _nrt=False)  # type: ignore[call-overload]
 
 
 def read_decimals(
@@ -105,7 +105,7 @@ def _high_product(_: Any, first: Any, second: Any) -> Any:
 
 
 @_inline
-def _exponent(codes: Any, start: int, stop: int) -> int:
+def _exponent(codes: Any, start: int, stop: int) -> Any:
     """The value of an ending such as e-05, or `_NOT_PLAIN` for any other text."""
     sign = codes[uint64(start + 1)]
     count = stop - start - 1 - ((sign == _MINUS) | (sign == _PLUS))
