@@ -137,7 +137,7 @@ def test_a_restless_subject_is_excluded(phantom):
     assert phantom.run() == 0
     assert list(statuses(phantom.out).values()) == ["done", "excluded", "done"]
     assert phantom.record(1).seconds_kept == 2
-    assert "1 of 120 frames" in phantom.record(1).reason
+    assert "1 of 120 frames" in phantom.record(1).reason and phantom.record(1).rule == "degrees_of_freedom"
     assert not list(phantom.out.rglob("sub-2*relmat*"))
 
 
@@ -151,7 +151,7 @@ def test_runs_are_standardized_alone_and_time_counts_by_scan(phantom):
     expected = (np.corrcoef(first.T) + np.corrcoef(second.T)) / 2 - np.eye(8)
     np.testing.assert_allclose(np.tanh(matrix_of(phantom.out, RUN)), expected, atol=1e-4)
     assert phantom.run(*PLAIN, "--min-time", 161) == 0
-    assert "keeps 160 s" in phantom.record().reason
+    assert "keeps 160 s" in phantom.record().reason and phantom.record().rule == "min_time"
 
 
 def breathing(rate, tr, frames=400):

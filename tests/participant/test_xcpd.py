@@ -173,3 +173,4 @@ def test_images_are_told_how_to_take_a_4s_atlas(phantom, capsys):
 def test_series_without_a_number_lack_parcels_and_not_frames(phantom):
     phantom.add_series(RUN, np.full((200, 8), np.nan))
     assert phantom.run_series() == 0 and "Fewer than two parcels" in phantom.record().reason
+    assert phantom.record().left_out_for == "too few parcels with a signal"

@@ -10,6 +10,7 @@ from bids_mrgan.analysis.centiles import HeldOut
 from bids_mrgan.analysis.metrics import measure_method
 from bids_mrgan.analysis.networks import Networks
 from bids_mrgan.analysis.results import Results
+from bids_mrgan.demographics.notes import Notes
 from bids_mrgan.reports.group.verdict import verdict
 
 COUNT, EDGES = 90, 66
@@ -55,6 +56,15 @@ def results(raw, held_out_charts=None, **methods):
 def test_the_headline_follows_what_was_removed(raw, ours, words, tone):
     found = verdict(results(raw, ours=ours))
     assert words in found.headline and found.tone == tone
+
+
+def test_a_pooled_datasets_warning_keeps_its_advice_and_evidence():
+    own, study = Notes(), Notes()
+    own.warn("Any words.", "Do this.", "scans")
+    study.extend(own, "Elm: ")
+    assert [vars(concern) for concern in study.warnings] == [
+        {"finding": "Elm: Any words.", "advice": "Do this.", "evidence": "scans"}
+    ]
 
 
 def test_the_comparison_says_where_the_other_method_is_better():
