@@ -16,7 +16,7 @@ from nilearn.maskers import NiftiLabelsMasker
 from nilearn.signal import clean as nilearn_clean
 from participant import write_confounds, write_run
 from scipy import signal
-from timing import command, parser, seconds
+from timing import command, seconds
 
 from bids_mrgan.atlas.atlas import Atlas
 from bids_mrgan.atlas.catalog import FSL
@@ -40,8 +40,7 @@ def reader(name, folder, size):
     if (name, size) == ("Volume", "large"):
         return  # it takes minutes, and participant.py has it
     calls = one_run(bids := folder / name, WRITERS[name], Atlas(AtlasStore.at()), size, np.random.default_rng(1))
-    with parser("kernel"):  # as in a study of many runs
-        ours, peer, floor = map(seconds, calls)
+    ours, peer, floor = map(seconds, calls)
     yield name, ours, command("bids_mrgan", bids, folder / f"{name}-out", "participant"), peer, floor
     shutil.rmtree(bids)
 

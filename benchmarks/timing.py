@@ -1,6 +1,5 @@
 """Ways to time a call, a command, and the part of a call that it cannot do without."""
 
-import math
 import subprocess
 import sys
 import time
@@ -27,11 +26,6 @@ def command(name, *arguments, repeats=1):
             sys.exit(ended.stderr)
 
     return seconds(run, repeats)
-
-
-def parser(name):
-    """Parse numbers as a process does at first, with "polars", or once it has read many, with the "kernel"."""
-    return patch("bids_mrgan.files.numeric._KERNEL_AFTER_CELLS", {"polars": math.inf, "kernel": 0}[name])
 
 
 @contextmanager

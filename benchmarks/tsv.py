@@ -3,7 +3,6 @@
     POLARS_MAX_THREADS=1 python benchmarks/tsv.py
 
 Ours also writes atomically with a sidecar, and checks the parcels of the rows and columns when it reads.
-A process reads its first 80 such matrices with polars, and the rest with the kernel.
 """
 
 import tempfile
@@ -13,16 +12,13 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from timing import parser
 
 from bids_mrgan.connectivity import fisher_z_matrix
 from bids_mrgan.derivatives.tsv import read_matrix, write_matrix
 
 
-def compare(what, *calls):
-    rounds = [[timeit.timeit(call, timer=time.process_time, number=1) for call in calls] for _ in range(30)]
-    own, peer = 1000 * np.min(rounds, axis=0)
-    print(f"{what:12} {own:6.1f} ms   pandas {peer:6.1f} ms   {peer / own:4.1f}x")
+def milliseconds(call):
+    return 1000 * min(timeit.repeat(call, timer=time.process_time, number=1, repeat=30))
 
 
 def main():
@@ -32,18 +28,16 @@ def main():
     with tempfile.TemporaryDirectory() as scratch:
         ours, theirs = Path(scratch, "ours.tsv"), Path(scratch, "theirs.tsv")
         table = pd.DataFrame(matrix, pd.Index(names, name="Node"), names)
-        compare(
-            "write",
-            lambda: write_matrix(ours, matrix, names, {}),
-            lambda: table.to_csv(theirs, sep="\t", na_rep="n/a"),
+        write = (
+            milliseconds(lambda: write_matrix(ours, matrix, names, {})),
+            milliseconds(lambda: table.to_csv(theirs, sep="\t", na_rep="n/a")),
         )
-        for name in ("polars", "kernel"):
-            with parser(name):
-                compare(
-                    f"read, {name}",
-                    lambda: read_matrix(ours, names),
-                    lambda: pd.read_csv(ours, sep="\t", index_col=0).to_numpy(np.float32),
-                )
+        read = (
+            milliseconds(lambda: read_matrix(ours, names)),
+            milliseconds(lambda: pd.read_csv(ours, sep="\t", index_col=0).to_numpy(np.float32)),
+        )
+    for what, (own, peer) in {"write": write, "read": read, "both": np.add(write, read)}.items():
+        print(f"{what:6} {own:6.1f} ms   pandas {peer:6.1f} ms   {peer / own:4.1f}x")
 
 
 if __name__ == "__main__":

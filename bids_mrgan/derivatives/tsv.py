@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from ..errors import DataError, MissingInputError
 from ..files.atomic import atomic, write_json
-from ..files.numeric import Span, parse_rows
+from ..files.numeric import parse_numbers
 from .names import entity, parcels_path, sidecar_path, source_uri
 
 _REDO = "Run the level that wrote it again."
@@ -69,11 +69,11 @@ def read_matrix(path: Path, names: Sequence[str]) -> NDArray[np.float32]:
     except OSError as error:
         raise MissingInputError(f"Cannot read {path}: {error.strerror}. Run the level that writes it again.") from error
     header = "\t".join(["Node", *names]).encode() + b"\n"
-    rows = _named_rows(content, len(header), names) if content.startswith(header) else None
-    if rows is None:
+    cells = _cells(content, len(header), names) if content.startswith(header) else None
+    if cells is None:
         raise DataError(f"{path} is cut short, or its parcels are not the {len(names)} of the atlas. {_REDO}")
     try:
-        return parse_rows(content, rows, len(names), "\t", np.float32)
+        return parse_numbers(cells, "\t", np.float32).reshape(len(names), len(names))
     except ValueError as error:
         raise DataError(f"{path} does not hold a number or n/a in each cell. {_REDO}") from error
 
@@ -100,13 +100,13 @@ def _rows(values: NDArray[np.floating]) -> list[bytes]:
     return [text[start + 1 : end] for start, end in pairwise([-1, *ends])]
 
 
-def _named_rows(content: bytes, start: int, names: Sequence[str]) -> list[Span] | None:
-    """The rows from `start` on, without their names, or None unless those are `names`."""
+def _cells(content: bytes, start: int, names: Sequence[str]) -> bytes | None:
+    """The rows from `start` on as one line without their names, or None unless those are `names`."""
     rows = []
     for label in (f"{name}\t".encode() for name in names):
         end = content.find(b"\n", start)
         if end < 0 or not content.startswith(label, start):
             return None
-        rows.append((start + len(label), end))
+        rows.append(memoryview(content)[start + len(label) : end])
         start = end + 1
-    return rows if start == len(content) else None
+    return b"\t".join([*rows, b""]) if start == len(content) else None

@@ -1,11 +1,11 @@
 """Tables of numbers that programs write, with a header and a row for each frame."""
 
 import csv
+import io
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from itertools import chain
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -16,13 +16,6 @@ from .reading import reading
 
 _MISSING = ["n/a", "N/A", "NA", "na"]
 _HASH = re.compile(r"_hash-[\w+]+$")  # XCP-D's multiverse layout adds it to column names
-# The kernel saves about 20 ns a cell, and Numba takes 0.3 s to load. So it pays only in a process that reads this many.
-_KERNEL_AFTER_CELLS = 15_000_000
-_CALL_CELLS = 25_000  # each call of polars takes as long again as this many cells
-_cells_read = 0
-
-Span = tuple[int, int]
-"""Where a row starts and stops in the text of its file. Rows are not copied out."""
 
 
 @dataclass(frozen=True)
@@ -31,8 +24,7 @@ class NumericTable:
 
     path: Path
     header: list[str]
-    text: bytes
-    rows: list[Span]
+    rows: list[bytes]
     separator: str
 
     def __len__(self) -> int:
@@ -41,21 +33,20 @@ class NumericTable:
     def values(self, columns: Sequence[int]) -> NDArray[np.float64]:
         """(rows, columns), with NaN for an empty or `n/a` cell."""
         try:
-            numbers = parse_rows(self.text, self.rows, len(self.header), self.separator, np.float64)
+            numbers = parse_numbers(self.separator.encode().join([*self.rows, b""]), self.separator, np.float64)
+            return numbers.reshape(len(self), len(self.header)).take(columns, axis=1)
         except ValueError:
             return self._cell_by_cell(columns)
-        return numbers if list(columns) == list(range(len(self.header))) else numbers.take(columns, axis=1)
 
     def without_first_column(self) -> NumericTable:
-        separator = self.separator.encode()
-        rows = [(self.text.find(separator, start, stop) + 1 or stop, stop) for start, stop in self.rows]
-        return replace(self, header=self.header[1:], rows=rows)
+        rows = [row.partition(self.separator.encode())[2] for row in self.rows]
+        return NumericTable(self.path, self.header[1:], rows, self.separator)
 
     def _cell_by_cell(self, columns: Sequence[int]) -> NDArray[np.float64]:
         """Slowly, to pass over text in other columns, or to name the cell that is not a number."""
         values = np.full((len(self), len(columns)), np.nan)
-        for row, (start, stop) in enumerate(self.rows):
-            cells = _split(self.text[start:stop].decode(errors="replace"), self.separator)
+        for row, text in enumerate(self.rows):
+            cells = _split(text.decode(errors="replace"), self.separator)
             for place, column in enumerate(columns):
                 try:
                     values[row, place] = np.nan if cells[column] in ("", *_MISSING) else float(cells[column])
@@ -65,24 +56,6 @@ class NumericTable:
                         "Write numbers with a decimal point, and n/a for a missing value."
                     ) from None
         return values
-
-
-def parse_rows[F: (np.float32, np.float64)](
-    text: bytes, rows: Sequence[Span], width: int, separator: str, dtype: type[F]
-) -> NDArray[F]:
-    """The (rows, width) numbers that `parse_numbers` would give, and sooner in a process that reads many."""
-    global _cells_read
-    _cells_read += len(rows) * width + _CALL_CELLS
-    if _cells_read < _KERNEL_AFTER_CELLS or not rows:
-        cells = separator.encode().join([*(memoryview(text)[start:stop] for start, stop in rows), b""])
-        return parse_numbers(cells, separator, dtype).reshape(len(rows), width)
-    from .decimals import read_decimals
-
-    values = np.empty((len(rows), width), dtype)
-    unread, rest = read_decimals(text, np.fromiter(chain(*rows), np.intp).reshape(-1, 2), separator, values)
-    if rest:
-        values[unread] = parse_numbers(rest, separator, dtype)
-    return values
 
 
 def parse_numbers[F: (np.float32, np.float64)](text: bytes, separator: str, dtype: type[F]) -> NDArray[F]:
@@ -120,31 +93,27 @@ def read_numeric(path: Path) -> NumericTable:
     Blank lines are skipped. An empty table, a repeated column name or a row of another length is refused.
     """
     with reading(path):
-        text = path.read_bytes()
-        text = b"\n".join(text.splitlines()) if b"\r" in text else text
-        first, *rows = list(_filled_lines(text)) or [(0, 0)]
-        header, separator = _header(path, text[slice(*first)])
-    while rows and not text[slice(*rows[-1])].strip(b" \t,;"):
+        first, *rows = [line for line in _lines(path.read_bytes()) if line.strip(b" ")] or [b""]
+        header, separator = _header(path, first)
+    while rows and not rows[-1].strip(b" \t,;"):
         rows.pop()
     if not rows:
         raise DataError(f"{path} has a header and no rows. Copy or make it again.")
-    codes, code = np.frombuffer(text, np.uint8), np.array(ord(separator), np.uint8)
-    for number, (start, stop) in enumerate(rows, start=1):
-        if (cells := np.count_nonzero(codes[start:stop] == code) + 1) != len(header):  # bytes.count is slower
+    code = np.array(ord(separator), np.uint8)
+    for number, row in enumerate(rows, start=1):
+        if (cells := np.count_nonzero(np.frombuffer(row, np.uint8) == code) + 1) != len(
+            header
+        ):  # bytes.count is slower
             raise DataError(
                 f"{path}, row {number} has {cells} cells under a header of {len(header)}. "
                 "The file is cut short or damaged: copy or make it again."
             )
-    return NumericTable(path, header, text, rows, separator)
+    return NumericTable(path, header, rows, separator)
 
 
-def _filled_lines(text: bytes) -> Iterator[Span]:
-    start = 0
-    while start < len(text):
-        stop = end if (end := text.find(b"\n", start)) >= 0 else len(text)
-        if text[start] not in b" \n" or text[start:stop].strip(b" "):
-            yield start, stop
-        start = stop + 1
+def _lines(content: bytes) -> list[bytes]:
+    """As `splitlines`, which takes longer than any other step but parsing."""
+    return content.splitlines() if b"\r" in content else [line.rstrip(b"\n") for line in io.BytesIO(content)]
 
 
 def _header(path: Path, line: bytes) -> tuple[list[str], str]:
