@@ -9,12 +9,11 @@ import pandas as pd
 from ..cohort.exclusions import LISTED
 from ..cohort.study import Study
 from ..stats.design import indicators
-from ..stats.linear import LinearModel
+from ..stats.linear import MIN_DF, LinearModel
 
 ALPHA = 0.05  # as in `mrgan stats`: a difference that is missed costs more than one that is checked in vain
 UNKNOWN = "unknown"
 _MOST_LEVELS = 8  # a column with more is not a grouping that a table can show
-MIN_DF = 4  # with fewer degrees of freedom, tests on CR2 do not keep their level (Tipton 2015)
 
 
 @dataclass(frozen=True)

@@ -156,7 +156,7 @@ def add_where_separable(
         if len(groups) > 1:
             coding = replace(coding, removed_with_site=[*coding.removed_with_site, name])
             notes.warn(
-                f"{name.capitalize()} is fixed by site ({describe(groups)}), so the difference that it makes between "
+                f"{name.capitalize()} is confounded with site ({describe(groups)}), so its effect between "
                 "those sites is removed along with the site effect."
                 + (" Within sites it is protected." if varies else ""),
                 "Draw no conclusion about it from differences between those sites.",

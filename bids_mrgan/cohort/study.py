@@ -345,8 +345,8 @@ def _check_unprotected(study: Study) -> None:
     uneven = uneven_columns(columns, coded, table, covariates)
     if uneven and chosen:
         study.notes.warn(
-            f"Uneven over sites but not protected: {some(dict.fromkeys(column.name for column in uneven))}. Part of "
-            "any effect is removed with the site effect. To keep it, name the column in --covariates."
+            f"Unbalanced across sites but not protected: {some(dict.fromkeys(column.name for column in uneven))}. "
+            "Part of any effect is removed with the site effect. To keep it, name the column in --covariates."
         )
     elif uneven:
         files, parcels = table["matrix"].tolist(), study.parcels

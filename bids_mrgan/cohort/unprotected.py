@@ -27,7 +27,7 @@ _ALPHA = 0.01  # of each test: a false alarm stops a run, and every study is tes
 _MATERIAL = 0.1  # the share of a column's effect whose loss is worth a question
 _FEWEST = 5  # clusters on each side of a contrast; the F test does not hold for rarer levels
 _MOST_LEVELS = 12  # more different texts than this are labels, dates or remarks
-# With less of its variance left, a column repeats age, a covariate or motion; or is fixed by site but for slips.
+# With less of its variance left, a column repeats age, a covariate or motion; or is confounded with site but for slips.
 _OWN_SHARE, _WITHIN_SHARE = 0.1, 0.01
 _FLIPS = 1999
 # The test's time is bounded by drawing scans and edges at random. An effect worth a question shows in so many.
@@ -127,8 +127,8 @@ def question(linked: Sequence[Uneven], columns: pd.DataFrame, table: pd.DataFram
         columns[list(worst)].isna().any(axis=None)
     )
     return (
-        "A column that nothing protects is uneven over sites, and goes with connectivity within them. Harmonization "
-        f"would remove part of its effect: about {found}. To keep the effect, give "
+        "An unprotected column is unbalanced across sites, and associated with connectivity within them. "
+        f"Harmonization would remove part of its effect: about {found}. To keep the effect, give "
         f"`{shlex.join(['--covariates', *default, *worst])}`.{blanks} If it is not biology, or does not matter to you, "
         f"give `{shlex.join(['--covariates', *default])}`."
     )

@@ -118,7 +118,7 @@ def _check_groups(scans: pd.DataFrame, target: Target, side: str) -> None:
         if (people := mixed["cluster"][mixed["group"] == code].nunique()) < MIN_TEST_CLUSTERS:
             raise DataError(
                 f"--{side} has {counted(people, 'unrelated subject')} with {target.name} = {level} at sites that have "
-                f"both groups, and {MIN_TEST_CLUSTERS} are needed. Groups fixed by site cannot be told from it."
+                f"both groups, and {MIN_TEST_CLUSTERS} are needed. Otherwise group is confounded with site."
             )
 
 

@@ -7,12 +7,11 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from ..analysis.groups import MIN_DF
 from ..demographics.cells import to_number
 from ..errors import DataError, UsageError
 from ..files.tables import column_key
 from ..stats.design import AGE, Design, indicators, is_collinear, log_age, natural_spline
-from ..stats.linear import LinearModel
+from ..stats.linear import MIN_DF, LinearModel
 from ..wording import counted, listed, some
 
 _AMPLE_DF = 10  # below it, the far tail of F is so heavy that little survives a correction
@@ -231,9 +230,9 @@ def _check_groups(effect: Effect, groups: np.ndarray, clusters: np.ndarray) -> N
 def _check_separable(name: str, own: np.ndarray, others: dict[str, np.ndarray]) -> None:
     if is_collinear(own, [others["site"]]):
         raise DataError(
-            f"{name!r} is fixed by site, wholly or for some of its values, so its effect cannot be told from the site "
-            "effect, with or without harmonization. Check that all sites spell its values alike. If they do, the test "
-            "needs scans in which it varies within a site."
+            f"{name!r} is confounded with site, wholly or for some of its values, and harmonization cannot separate "
+            "the two. Check that all sites spell its values alike. If they do, the test needs scans in which it varies "
+            "within a site."
         )
     if is_collinear(own, list(others.values())):
         twins = [other for other, block in others.items() if is_collinear(own, [others["site"], block])] or list(others)

@@ -4,9 +4,8 @@ import numpy as np
 import pandas as pd
 from scipy import sparse, special
 
-from ..analysis.groups import MIN_DF
 from ..stats.edges import parcel_count, spans
-from ..stats.linear import Estimates, LinearModel
+from ..stats.linear import MIN_DF, Estimates, LinearModel
 from .effect import EffectModel
 
 _ROUNDING = 1e-6  # in Fisher z: residuals that are smaller, in all, are float32's

@@ -7,9 +7,8 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from ..analysis.groups import MIN_DF
 from ..errors import DataError
-from ..stats.linear import Estimates
+from ..stats.linear import MIN_DF, Estimates
 from .effect import EffectModel
 from .measures import estimate_size, false_discovery_rates, p_values
 

@@ -205,6 +205,6 @@ def _note_protection(group: GroupOutput, source: Source, effect: Effect, notes: 
     elif source.method != RAW and effect.column and not columns_for(effect.column, group.covariates):
         notes.inform(
             f"The group level did not protect {effect.column}. The test keeps its error rate, since it compares scans "
-            f"within sites. But where {effect.column} is uneven over sites, {source.label} may have shrunk its effect: "
-            f"see the raw estimates, or run the group level again with {effect.column} among the --covariates."
+            f"within sites. But if {effect.column} is unbalanced across sites, {source.label} may have shrunk its "
+            f"effect: see the raw estimates, or run the group level again with {effect.column} among the --covariates."
         )

@@ -277,9 +277,9 @@ def _check_separable(sites: np.ndarray, blocks: dict[str, np.ndarray]) -> None:
     for name, block in blocks.items():
         if is_collinear(block, [known["site"]]):
             raise DataError(
-                f"The covariate {name!r} is fixed by site, wholly or for some of its values, so its effect cannot be "
-                "told from the site effect. Check that all sites spell its values alike. If they do, drop it from the "
-                "covariates, or add scans where it varies within a site."
+                f"The covariate {name!r} is confounded with site, wholly or for some of its values. Check that all "
+                "sites spell its values alike. If they do, drop it from the covariates, or add scans where it varies "
+                "within a site."
             )
         if is_collinear(block, list(known.values())):
             twins = [other for other in known if is_collinear(block, [known[other]])] or list(known)

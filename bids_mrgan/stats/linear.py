@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse, special
 
+MIN_DF = 4  # with fewer degrees of freedom, tests on CR2 do not keep their level (Tipton 2015)
 _BLOCK_VALUES = 2**21  # of the measures at a time: 16 MB as float64
 _TOLERANCE = 1e-10  # relative eigenvalues of X'WX below this are rounding
 _MAX_CORRELATION = 0.9  # beyond it a single mislabelled pair of scans would decide a fit

@@ -189,5 +189,5 @@ def test_a_subjects_diagnosis_does_not_change_their_predictions_under_any_name(t
 def test_a_diagnosis_that_is_fixed_by_site_is_refused():
     group = study()
     ill = np.where(group.table["site"] == "A", np.arange(140) // 2 % 2, group.table["site"] == "B") * 1.0
-    with pytest.raises(DataError, match=r"--test has 0 unrelated subjects with dx = td.*fixed by site"):
+    with pytest.raises(DataError, match=r"--test has 0 unrelated subjects with dx = td.*confounded with site"):
         split_of(group, Evaluation(("A",), ("B", "C")), Target("dx", ill, ("td", "asd")))

@@ -20,7 +20,7 @@ def number(table):
 @pytest.mark.parametrize(
     ("change", "options", "words"),
     [
-        (lambda t: t.assign(scanner=t.site.str[0]), ["--covariates", "scanner"], ["'scanner' is fixed by site"]),
+        (lambda t: t.assign(scanner=t.site.str[0]), ["--covariates", "scanner"], ["'scanner' is confounded with site"]),
         (lambda t: t.assign(age_years=t.age_months / 12), ["--covariates", "age_years"], ["'age_years' repeats 'age'"]),
         (lambda t: t.assign(age_months=t.age_months + 100 * (t.site == "Cedar")), [], ["'Cedar'", "do not overlap"]),
         (lambda t: t, ["--covariates", "iq"], ["no column 'iq'", "age_months"]),
@@ -95,7 +95,7 @@ def test_task_is_protected_within_sites_and_removed_where_site_fixes_it(tmp_path
     table["task"] = np.where(table.site == "Dogwood", "pixar", np.where(table.index % 3, "rest", "movie"))
     study = SmallStudy.of(tmp_path, table)
     for text in (study.group(), (study.out / "group.html").read_text()):
-        assert "Task is fixed by site" in text and "pixar at Dogwood" in text
+        assert "Task is confounded with site" in text and "pixar at Dogwood" in text
     sidecar = study.sidecar(study.table("scans").scan.iloc[-1], "combat")
     assert "task" in sidecar["Protected"] and sidecar["RemovedWithSite"] == ["task"]
     assert load_model(study.out / "models" / "combat").design_.levels["task"] == ["movie", "rest"]

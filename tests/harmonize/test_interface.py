@@ -155,7 +155,10 @@ def test_gaps_stay_where_they_are_and_spoil_nothing(make, fitted, study):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda t: t.assign(scanner=t.site.map({"A": "GE", "B": "GE", "C": "Philips"})), "'scanner' is fixed by site"),
+        (
+            lambda t: t.assign(scanner=t.site.map({"A": "GE", "B": "GE", "C": "Philips"})),
+            "'scanner' is confounded with site",
+        ),
         (lambda t: t.assign(age_months=(t.age * 12).round()), "'age_months' repeats 'age'"),
         (lambda t: t.assign(female=t.sex == "F"), "'female' repeats 'sex'"),
         (lambda t: t.assign(site=t.site.where(t.index != 99, "D")), r"'D' \(1\): a site needs at least 5"),

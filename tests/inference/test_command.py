@@ -166,7 +166,7 @@ def test_columns_come_from_the_table_as_it_is_now_or_else_from_the_group_level(s
     "options, code, words",
     [
         (["--effect", "height"], 65, "has no column 'height'"),
-        (["--effect", "scanner"], 65, "fixed by site"),
+        (["--effect", "scanner"], 65, "confounded with site"),
         (["--effect", "diet", "--levels", "breast", "solids"], 65, "No scan has diet = 'solids'"),
         (["--effect", "iq"], 65, "holds numbers, but also '>130'"),
         (["--effect", "sex", "--method", "transport"], 66, "no transport matrices"),

@@ -211,10 +211,10 @@ def test_blinding_undoes_the_inflation_that_combat_gives_an_effect_at_a_noisy_si
 @pytest.mark.parametrize(
     "change, effect, message",
     [
-        (lambda t: t.assign(group=t.site == "A"), "group", "'group' is fixed by site"),
-        (lambda t: t.assign(group=t.group.where(t.site != "A", "other")), "group", "fixed by site"),
-        (lambda t: t.assign(group=t.site == "A"), "age:group", "fixed by site"),
-        (lambda t: t.assign(age=t.index % 3), "age", "'age' is fixed by site"),
+        (lambda t: t.assign(group=t.site == "A"), "group", "'group' is confounded with site"),
+        (lambda t: t.assign(group=t.group.where(t.site != "A", "other")), "group", "confounded with site"),
+        (lambda t: t.assign(group=t.site == "A"), "age:group", "confounded with site"),
+        (lambda t: t.assign(age=t.index % 3), "age", "'age' is confounded with site"),
         (lambda t: t.assign(group=(t.site == "A") | (t.index == 1)), "group", "Too few people carry"),
         (lambda t: t.assign(group=t.index < 4), "group", r"fewer in 'True' \(4\)"),
         (lambda t: t.assign(iq=t.index == 7).astype({"iq": float}), "iq", "Too few people carry"),

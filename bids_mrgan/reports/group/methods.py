@@ -184,7 +184,7 @@ def _harmonization(results: Results) -> list[str]:
         sentences.append("Site effects were estimated from scans with {} = {}.".format(*condition))
     if study.coding.removed_with_site:
         sentences.append(
-            f"Where {_joined(study.coding.removed_with_site)} was fixed by site, its effect was removed too."
+            f"Where {_joined(study.coding.removed_with_site)} was confounded with site, its effect was removed too."
         )
     if results.metrics:
         people = counted(results.table["subject"][results.held_out].nunique(), "participant")

@@ -119,7 +119,7 @@ def measures_table(results: Results) -> Table:
 
 
 def gaps_table(results: Results) -> Table:
-    """The sites that stayed apart come first."""
+    """The sites whose effect remains come first."""
     main = results.main_method
     before, after = (results.metrics[method].gaps for method in ("raw", main)) if results.metrics else ({}, {})
     states, rows = gap_states(before, after), []

@@ -93,7 +93,7 @@ def _headline(results: Results) -> tuple[str, str]:
     change = results.compare(main, "raw", EDGES)
     limits = ["it weakened what it should keep"] * any(losses(results, main))
     limits += ["a site effect is left in graph measures"] * _is_mostly_left(results, WHOLE)
-    limits += [f"{counted(len(sites), 'site')} stayed apart"] if (sites := _sites_left(results)) else []
+    limits += [f"a site effect remains at {counted(len(sites), 'site')}"] if (sites := _sites_left(results)) else []
     but = f", but {' and '.join(limits)}" * bool(limits)
     if change > 0 and _is_clear(results, main, EDGES):
         return "Harmonization did not work: the site effect grew", "failed"
