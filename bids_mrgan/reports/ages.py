@@ -39,6 +39,10 @@ def to_axis(ages: Any, unit: str) -> Any:
     return np.log(np.maximum(ages - conception(unit), 1e-6))
 
 
+def axis_label(unit: str) -> str:
+    return f"Age ({unit}, log scale)"
+
+
 def from_axis(places: Any, unit: str) -> Any:
     return np.exp(places) + conception(unit)
 

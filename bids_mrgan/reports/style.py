@@ -18,7 +18,7 @@ from matplotlib.ticker import Locator
 from PIL import Image
 
 from ..files.atomic import write_text
-from .ages import age_ticks, from_axis, to_axis
+from .ages import age_ticks, axis_label, from_axis, to_axis
 from .colors import GREY, INK
 
 DIVERGING = matplotlib.colormaps["RdBu_r"].with_extremes(bad="#bbbbbb")
@@ -96,7 +96,7 @@ def age_scale(unit: str) -> tuple[Any, Any]:
 
 def age_axis(axes: Axes, unit: str) -> None:
     """Make x an axis of ages in `unit`."""
-    axes.set_xlabel(f"Age ({unit})")
+    axes.set_xlabel(axis_label(unit))
     axes.set_xscale("function", functions=age_scale(unit))
     axes.xaxis.set(major_locator=AgeLocator(unit), major_formatter="{x:g}")
     axes.autoscale_view(scaley=False)  # margins that were taken on a linear scale would be lopsided

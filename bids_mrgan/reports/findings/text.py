@@ -101,7 +101,8 @@ def _directions(edges: pd.DataFrame, effect: Effect) -> Iterator[str]:
     if effect.levels:
         yield f"{among}, {effect.levels[1]} is above {effect.levels[0]} in {up} and below in {down}."
     else:
-        yield f"{among}, {up} rise with {effect.name}{' on average' * effect.on_curve} and {down} fall."
+        slope = "mean slope" if effect.on_curve else "slope"
+        yield f"{among}, the {slope} with {effect.name} is positive in {up} and negative in {down}."
 
 
 def _claim(effect: Effect) -> str:

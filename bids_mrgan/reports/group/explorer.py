@@ -9,7 +9,7 @@ import pandas as pd
 from ...analysis.centiles import centile_curves, kinds_of
 from ...analysis.results import Results
 from ...analysis.trajectories import ALL_SITES, Curves
-from ..ages import age_ticks, conception
+from ..ages import age_ticks, axis_label, conception
 from ..colors import FEW_SITES, PALETTE
 from .centiles import charts_of, kind_label
 from .parts import Look
@@ -48,7 +48,7 @@ def explorer_data(results: Results, look: Look) -> dict[str, Any]:
         "fewSites": FEW_SITES,
         "conception": conception(look.unit),
         "ageTicks": age_ticks(low, high, look.unit, 9),
-        "ageLabel": look.age_label,
+        "ageLabel": axis_label(look.unit),
         "colors": list(look.colors.items()),
         "networks": results.networks.names,
         "pairGrid": results.networks.pair_grid.tolist(),

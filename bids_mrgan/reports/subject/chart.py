@@ -13,7 +13,7 @@ from ...cohort.chart_files import CENTILES_ENDING, drawings_path
 from ...derivatives.names import sidecar_path
 from ...errors import AppError
 from ...files.reading import read_json
-from ..ages import age_ticks, age_unit, even_ticks, in_unit, to_axis
+from ..ages import age_ticks, age_unit, axis_label, even_ticks, in_unit, to_axis
 from ..colors import BLUE, GREY, INK, RED
 from ..page import render
 from . import drawing as draw
@@ -131,7 +131,7 @@ def _axes(
 ) -> Iterator[str]:
     bottom = _TOP + _HEIGHT
     yield draw.line([(_LEFT, _TOP), (_LEFT, bottom), (_PANEL - _RIGHT, bottom)], GREY)
-    yield draw.text(f"Age ({unit})", (_LEFT + _PANEL - _RIGHT) / 2, bottom + 31, "middle")
+    yield draw.text(axis_label(unit), (_LEFT + _PANEL - _RIGHT) / 2, bottom + 31, "middle")
     for tick in age_ticks(ages[0], ages[-1], unit, 8):
         yield draw.line([(x(tick), bottom), (x(tick), bottom + 4)])
         yield draw.text(f"{tick:g}", x(tick), bottom + 13, "middle")
