@@ -157,6 +157,8 @@ def place_scans(
             _write_centiles(results[row].path, networks, values, placed, sources | {"Drawing": drawn})
             store.add(results[row])
     if count := reasons.count(""):
+        for fact in notes.facts:  # how the ages were read
+            LOGGER.info(fact)
         example = results[reasons.index("")].path
         LOGGER.info("Placed on the growth chart: %s. See the reports, or %s.", counted(count, "scan"), example)
     return [result.path for result in results], [*notes.warnings]

@@ -21,7 +21,7 @@ from .review import qc_flags
 
 _ALPHA = 0.01  # several checks are made on every study
 _FEW_SUBJECTS = 15  # the sampling error of such a site's mean is as large as a usual site effect
-_GAP_LEFT = 0.6  # a gap is an RMS, so this is over a third of its variance
+GAP_LEFT = 0.6  # a gap is an RMS, so this is over a third of its variance
 _EFFECT_LOST = 0.8  # of a protected effect is kept, at the top of its interval
 _INDIVIDUAL = 0.9  # a correlation with the raw differences between scans; below it, a fifth of their variance is new
 _WITHOUT_SITES = "Keep site in your models, and check that a finding holds without {}, as `mrgan stats` does."
@@ -124,7 +124,7 @@ def gap_states(before: Gaps, after: Gaps) -> dict[str, str]:
     return {
         site: "larger than before" if gap > before[site][0] else "mostly still there"
         for site, (gap, chance) in after.items()
-        if gap > max(chance, before[site][0] * _GAP_LEFT)
+        if gap > max(chance, before[site][0] * GAP_LEFT)
     }
 
 

@@ -119,15 +119,21 @@ def check_parcels(path: Path, indices: Sequence[int], names: Sequence[str]) -> N
 
 def _networks(table: Table) -> tuple[str, ...] | None:
     # XCP-D's 4S tables give the subcortex no network, but name the atlas that each of its parcels is from.
-    columns = (
-        [table.find("network")] if table.find("network") else [table.find("network_label"), table.find("atlas_name")]
-    )
+    columns = [table.find("network") or table.find("network_label") or _only_network_column(table)]
+    columns += [] if table.find("network") else [table.find("atlas_name")]
     rows = zip(*(table.columns[column] for column in columns if column), strict=True)
     cells = [next((cell for cell in row if cell.lower() not in _EMPTY), "") for row in rows]
     if not any(cells):
         return None
     spellings: dict[str, str] = {}
     return tuple(spellings.setdefault(cell.casefold(), cell or UNASSIGNED) for cell in cells)
+
+
+def _only_network_column(table: Table) -> str | None:
+    found = [name for name in table.columns if "network" in name.casefold()]
+    if len(found) > 1:
+        raise DataError(f"{table.path} may give networks in {' or '.join(found)}. Call the one to use network.")
+    return next(iter(found), None)
 
 
 def _centroids(table: Table) -> tuple[tuple[float, ...], ...] | None:

@@ -23,7 +23,7 @@ _NAME_COLUMNS = ("scan", "filename", "file", "path", "bids_name", *SUBJECT_COLUM
 _STORAGE = ("space", "cohort", "res", "den", "hemi", "desc", "atlas", "seg", "stat", "echo", "part", "proc")
 # The entities that a table may give in columns of their own.
 _ENTITIES = {
-    "ses": SESSION_COLUMNS,
+    "ses": (*SESSION_COLUMNS, "timepoint", "wave", "eventname"),
     "task": ("task", "task_id"),
     "acq": ("acq", "acquisition"),
     "dir": ("dir", "direction"),
@@ -76,7 +76,8 @@ def exclude_listed(scans: ScanTable, path: Path, notes: Notes) -> None:
     An entry that matches nothing is refused, since a slip in it would leave a bad scan in the study. The exception is
     someone whom the tables know, but who has no scans.
     """
-    table, entries = scans.table, list(_read_entries(path))
+    table = scans.table
+    entries = list(_read_entries(path, {label_key(label, "ses") for label in table["session_id"].dropna()}))
     if not entries:
         notes.warn(
             f"{path.name} lists no one, and so excludes nothing.", "Check that it is the file that you meant.", "scans"
@@ -121,13 +122,13 @@ def _reason(runs: dict[str, bool], listed: dict[str, _Entry], path: Path) -> str
     return f"It is listed in {path.name}" + (f": {entry.reason.rstrip('.')}." if entry.reason else ".")
 
 
-def _read_entries(path: Path) -> Iterator[_Entry]:
+def _read_entries(path: Path, sessions: set[str]) -> Iterator[_Entry]:
     lines = _lines(path)
     cells = (cell for line in lines.values() for cell in re.split(r"[\t,;|]", line.partition("#")[0]))
     if lines and {column_key(cell.strip('"')) for cell in cells}.isdisjoint(map(column_key, _NAME_COLUMNS)):
         yield from (entry for n, line in lines.items() for entry in _line_entries(line, f"{path}, line {n}"))
     else:
-        yield from _table_entries(read_table(path, _NAME_COLUMNS))
+        yield from _table_entries(read_table(path, _NAME_COLUMNS), sessions)
 
 
 def _lines(path: Path) -> dict[int, str]:
@@ -152,7 +153,7 @@ def _line_entries(line: str, place: str) -> Iterator[_Entry]:
     yield from (_Entry(place, name, None, comment.strip(' \t",;') or None) for name in names)
 
 
-def _table_entries(table: Table) -> Iterator[_Entry]:
+def _table_entries(table: Table, sessions: set[str]) -> Iterator[_Entry]:
     """Every row, unless a column gives verdicts, as a sheet of quality ratings does."""
     main = table.find(*_NAME_COLUMNS) or table.require("participant_id", "Give the table a header.")
     entities = {key: column for key, names in _ENTITIES.items() if (column := table.find(*names))}
@@ -163,13 +164,28 @@ def _table_entries(table: Table) -> Iterator[_Entry]:
         if not next(iter(table.columns.values()))[row].startswith("#")
     ]
     others = [name for name in table.columns if name not in (main, participant, *entities.values())]
-    verdicts = _verdict_columns({name: {cells[name] for _, cells in rows} for name in others}, table.path)
+    values = {name: {cells[name] for _, cells in rows} for name in others}
+    verdicts = _verdict_columns(values, table.path)
+    if "ses" not in entities and not any("ses-" in (cells[main] or "") for _, cells in rows):
+        _refuse_unread_visits({name: values[name] for name in others if name not in verdicts}, sessions, table.path)
     for place, cells in rows:
         name, _, comment = (cells[main] or cells.get(participant or "") or "").replace("\\", "/").partition("#")
         if name and (not verdicts or any(_is_excluded(column, cells[column], place) for column in verdicts)):
             labels = [f"{key}-{bare_label(label, key)}" for key, column in entities.items() if (label := cells[column])]
             why = cells.get(reason or "") or comment.strip() or None
             yield _Entry(place, "_".join([name.strip(), *labels]), cells.get(dataset or ""), why)
+
+
+def _refuse_unread_visits(columns: dict[str, set[str | None]], sessions: set[str], path: Path) -> None:
+    """Unread, a column that holds only the study's `sessions` would cost each participant all their visits."""
+    for name, values in columns.items():
+        if set() < {label_key(value, "ses") for value in values if value} <= sessions and not _REMARKS.search(
+            words(name)
+        ):
+            raise DataError(
+                f"{path} has a column {name}, whose values are visits of the study. To exclude only those visits, call "
+                "it session_id. To exclude every visit of each participant, remove it."
+            )
 
 
 def _verdict_columns(columns: dict[str, set[str | None]], path: Path) -> list[str]:

@@ -40,9 +40,11 @@ def choose_folds(
             continue
         return folds
     notes.fit_obstacle = obstacle(cause)
+    finding = str(cause).rpartition(". ")[0]  # its last sentence is advice for a study that cannot be fitted at all
     notes.warn(
         f"No one could be held out to measure the harmonization. The model is fitted on {table['fit'].sum():,} scans, "
-        f"but a fit that leaves some of them out fails: {cause}",
+        f"but without a third of them {notes.fit_obstacle}. Among the other two thirds: {finding}.",
+        "Fewer --covariates, or no --fit-on, may leave enough.",
         evidence="harmonization",
     )
     return np.full(len(table), NEVER)

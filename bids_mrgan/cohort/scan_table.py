@@ -17,6 +17,7 @@ from ..derivatives.records import ScanRecord
 from ..errors import DataError
 from ..files.tables import column_key
 from ..wording import some
+from .covariates import is_numeric
 from .datasets import Dataset
 from .unprotected import may_be_biology
 
@@ -106,6 +107,8 @@ def read_scan_table(
     table["site"] = _site_names(table, wanted.sites, notes)
     traits, others = _joined([part.traits for part in parts]), _joined([part.others for part in parts])
     _refuse_shared_codes(traits, table, [dataset for dataset, _ in datasets])
+    for name in traits.columns.intersection(list(map(trait_name, wanted.traits))):
+        _check_unshared_levels(traits[name], table, [dataset for dataset, _ in datasets[1:]], notes)
     for name in sorted({*wanted.traits, *wanted.optional}.intersection(OWN_TRAITS)):
         traits[name] = table[name].map(str, na_action="ignore").astype(object)
     coded = {SEX, "task", "dataset", "site"}.union(*(part.coded for part in parts))
@@ -130,6 +133,24 @@ def _refuse_shared_codes(traits: pd.DataFrame, table: pd.DataFrame, datasets: Se
                 f"{numbered[0].name} and {unsaid[0].name} both write {name} as numbers, which may not mean the same. "
                 f"Translate {unsaid[0].name}'s in a column {name}_values of the pool table, even if only as 1=1."
             )
+
+
+def _check_unshared_levels(values: pd.Series, table: pd.DataFrame, pooled: Sequence[Dataset], notes: Notes) -> None:
+    """A dataset with a group of its own, in place of one that the others have, may only be spelling it otherwise."""
+    name = str(values.name)
+    for dataset in () if is_numeric(values) else pooled:
+        here = table["dataset"] == dataset.name
+        own, others = set(values[here].dropna()), set(values[~here].dropna())
+        if not (own & others and own - others and others - own):
+            continue
+        finding = (
+            f"Only {dataset.name} has {name} = {some(sorted(own - others))}, and it lacks {some(sorted(others - own))}."
+        )
+        remedy = f"If they are one group, translate it in the column {name}_values of the pool table."
+        stated = set(map(name_key, dataset.translations(name).values()))
+        if stated and (unstated := sorted(level for level in own - others if name_key(level) not in stated)):
+            raise DataError(f"{finding} {remedy} If not, add {unstated[0]}={unstated[0]} there.")
+        notes.warn(finding, remedy, "table-groups")
 
 
 def _read_dataset(

@@ -157,7 +157,7 @@ def assemble(
         check_new_sites(model, table[table["fit"]], traits[table["fit"]])
     elif charts:
         charting.check_unharmonized(charts, table, found.parcels)
-    coding, comparable = _protect(table, traits, scans.coded, replace(settings, training=training), notes)
+    coding, comparable = _protect(table, traits, scans.coded, replace(settings, training=training), model, notes)
     covariates = coding.covariates(table["age"], traits)
     unseen, parcels = _unseen(table, model), len(found.parcels)
     table["fold"] = choose_folds(table, covariates, unseen, training, parcels, notes) if comparable else NEVER
@@ -295,7 +295,7 @@ def _with_reference(
 def _choose_reference(scans: pd.DataFrame, sizes: pd.Series, parcels: Parcels) -> tuple[str, str]:
     """As the harmonizers would, but from a few scans of each site, so that it is known before any work."""
     if sizes.iloc[1] < LARGE * sizes.iloc[0]:
-        return str(sizes.index[0]), f"It has {sizes.iloc[0]} participants, over twice as many as any other."
+        return str(sizes.index[0]), f"It has {sizes.iloc[0]} participants to fit on, over twice as many as any other."
     names = sizes.index[:_SAMPLED_SITES].tolist()
     sample = scans[scans["site"].isin(names)].drop_duplicates(["site", "subject"]).sample(frac=1, random_state=0)
     sample = sample.groupby("site").head(_SAMPLED_SCANS)
@@ -313,15 +313,24 @@ def _choose_reference(scans: pd.DataFrame, sizes: pd.Series, parcels: Parcels) -
 
 
 def _protect(
-    table: pd.DataFrame, traits: pd.DataFrame, coded: set[str], settings: GroupSettings, notes: Notes
+    table: pd.DataFrame,
+    traits: pd.DataFrame,
+    coded: set[str],
+    settings: GroupSettings,
+    model: Harmonizer | None,
+    notes: Notes,
 ) -> tuple[Coding, bool]:
     """The covariates, and whether a model can be fitted with them. That it cannot is an error if one was asked for."""
     fit, reference = table["fit"].to_numpy(), settings.training.reference_site
-    coding = named_coding(traits, _named(settings), coded, fit, notes)
-    if table["site"].nunique() < 2:
-        return coding, False
+    named = dict.fromkeys([*_named(settings), *(wanted_by(model, learning=settings.add_sites).traits if model else ())])
+    coding = named_coding(traits, list(named), coded, fit, notes)
+    unnamed = [name for name in _unnamed(settings, traits) if name not in named]
+    if (
+        table["site"].nunique() < 2
+    ):  # nothing is fitted, but a later test adjusts for the same covariates as with several
+        return add_where_separable(coding, table[fit], traits[fit], unnamed, reference, Notes()), False
     try:
-        for name in {*coding.levels, *_unnamed(settings, traits)} - {"task"}:
+        for name in {*coding.levels, *unnamed} - {"task"}:
             refuse_unlike_spellings(name, traits[name][fit], table["site"][fit])
         check_design(table["site"][fit], coding.covariates(table["age"], traits)[fit], reference, table["subject"][fit])
     except DataError as error:
@@ -330,7 +339,7 @@ def _protect(
         notes.fit_obstacle = obstacle(error)
         notes.warn(f"The report cannot compare with ComBat. {error}", evidence="harmonization")
         return coding, False
-    return add_where_separable(coding, table[fit], traits[fit], _unnamed(settings, traits), reference, notes), True
+    return add_where_separable(coding, table[fit], traits[fit], unnamed, reference, notes), True
 
 
 def _check_unprotected(study: Study) -> None:

@@ -1,7 +1,7 @@
 """Which columns of a table hold an age, in what unit, and from when it is counted."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Self
@@ -11,10 +11,11 @@ import pandas as pd
 from ..errors import DataError
 from .cells import label_key, to_number, words
 from .notes import Notes
-from .settings import UNITS_PER_YEAR
+from .settings import AGE_KINDS, UNITS_PER_YEAR
 from .sheets import Sheet
 
 GESTATION_WEEKS = (20, 45)  # no one is born alive earlier, or later
+KIND_REMEDY = f"Say what it is with --age-kind, or age_kind in a --pool table: {', '.join(AGE_KINDS)}."
 _UNITS = {"days": "d|days?", "weeks": "w|wks?|weeks?", "months": "m|mos?|mons?|mths?|months?", "years": "y|yrs?|years?"}
 _UNIT = "|".join(_UNITS.values())
 _KINDS = {
@@ -62,11 +63,17 @@ def is_age(name: str) -> bool:
     return meaning <= _AGE | _QUALIFIERS and bool(meaning & _AGE) and not is_gestation(name)
 
 
-def visit_of(name: str, stem: str | None = None) -> str | None:
-    """The session's key in a name such as `age_ses02`. `stem` is the rest of the name, if the user has given it."""
-    for match in filter(None, (re.fullmatch(form, words(name)) for form in _BY_VISIT)):
-        if match["age"] == words(stem) if stem else is_age(match["age"]):
-            return label_key(match["visit"], "ses")
+def visit_of(name: str, stem: str | None = None, sessions: Collection[str] = ()) -> str | None:
+    """The session's key in a name such as `age_ses02`, or `age_baseline` if that is among the keys of `sessions`.
+
+    `stem` is the rest of the name, if the user has given it.
+    """
+    parts = [] if is_age(name) or is_gestation(name) else words(name).split()
+    splits = [(" ".join(own for own in parts if own != part), part) for part in parts if part in sessions]
+    matches = filter(None, (re.fullmatch(form, words(name)) for form in _BY_VISIT))
+    for age, visit in (*splits, *(match.group("age", "visit") for match in matches)):
+        if age == words(stem) if stem else is_age(age):
+            return label_key(visit, "ses")
     return None
 
 
@@ -88,6 +95,15 @@ def kind_in(text: str) -> str | None:
     """The kind of age that a name or a description speaks of. The definition of one may go on to name others."""
     found = {kind: match.start() for kind in _KINDS if (match := re.search(rf"\b({_KINDS[kind]})\b", _words(text)))}
     return "corrected" if "corrected" in found else min(found, key=found.__getitem__, default=None)
+
+
+def _kind_in_prose(text: str, column: str) -> str | None:
+    """A description must open with the kind. Named later, that may be another age, which can be derived from it."""
+    kind, opening = kind_in(text), re.split(r"[.;]\s", text)[0]
+    is_aside = kind_in(opening) != kind or re.search(r"\bage\b.*\b(corrected|adjusted) age\b", words(opening))
+    if kind not in (None, "birth") and is_aside:
+        raise DataError(f"The description of {column}, {text!r}, leaves open whether it is {kind} age. {KIND_REMEDY}")
+    return kind
 
 
 @dataclass(frozen=True, eq=False)
@@ -153,7 +169,8 @@ def read_age_column(sheet: Sheet, name: str, asked_kind: str | None, notes: Note
         if len(kinds := set(map(kind_in, set(cells)))) > 1:
             raise DataError(f"{name} in {sheet.label} mixes kinds of age. Give each kind a column of its own.")
         column = column.with_kind(next(iter(kinds), None), "as the column beside it says")
-    column = column.with_kind(None if asked_kind else kind_in(prose), "as its description says")
+    if not (column.kind or asked_kind):
+        column = column.with_kind(_kind_in_prose(prose, f"{name} in {sheet.label}"), "as its description says")
     texts = sheet.values(name, notes, signed=(column.kind or asked_kind) == "corrected")
     parsed = {row: parse_age(text) for row, text in zip(texts.index, texts, strict=True)}
     if wrong := [row for row, value in parsed.items() if value is None]:

@@ -8,12 +8,11 @@ import pandas as pd
 
 from ..errors import DataError
 from ..wording import counted, some
-from .age_columns import GESTATION_WEEKS, AgeColumn, is_age, merge, read_age_column, visit_of
+from .age_columns import GESTATION_WEEKS, KIND_REMEDY, AgeColumn, is_age, merge, read_age_column, visit_of
 from .cells import label_key, words
 from .gestation import is_at_scan, read_gestation, refuse_unread_gestation
 from .notes import Notes
 from .settings import (
-    AGE_KINDS,
     UNITS_PER_YEAR,
     WEEKS_PER_YEAR,
     Demographics,
@@ -31,7 +30,6 @@ _ADULT = 18  # years: from here on, the time between visits is too short to matt
 _SAME_VISIT = 31 / 365.25  # years: the runs of one session may be spread over days
 _PREFERRED: tuple[str | None, ...] = ("corrected", "postmenstrual", None, "birth")
 _UNIT_REMEDY = f"State it with --age-unit, or age_unit in a --pool table, as {', '.join(UNITS_PER_YEAR)}."
-_KIND_REMEDY = f"Say what it is with --age-kind, or age_kind in a --pool table: {', '.join(AGE_KINDS)}."
 
 
 @dataclass(frozen=True)
@@ -108,7 +106,7 @@ def _corrected(age: _Age, gestation: float | None, scan: ScanId) -> float:
     # A week allows for rounding.
     if gestation and age.column.is_inferred and postmenstrual_weeks(years) < gestation - 1:
         raise DataError(
-            f"{age.place}: as a postmenstrual age, {age.column.name} is before {scan}'s birth. {_KIND_REMEDY}"
+            f"{age.place}: as a postmenstrual age, {age.column.name} is before {scan}'s birth. {KIND_REMEDY}"
         )
     return years
 
@@ -131,8 +129,9 @@ class _SheetAges:
         found = [name for name in table.columns if is_age(name) or is_at_scan(self.sheet, name)]
         plain = found if found and not named else list(filter(None, [table.find(named or "interview_age")]))
         names = {"": plain} if plain else {}
+        sessions = {label_key(scan.session or "", "ses") for scan in self.sheet.scans}
         for name in table.columns:
-            if visit := visit_of(name, named):
+            if visit := visit_of(name, named, sessions):
                 names.setdefault(visit, []).append(name)
         return names
 
@@ -229,7 +228,7 @@ class _SheetAges:
             if gestation or (newborn and (as_dhcp or column.unit)):
                 raise DataError(
                     f"{where} runs from {low:g} to {high:g}, which could be postmenstrual weeks or an age since birth. "
-                    f"{_KIND_REMEDY}" + ("" if column.unit else " Unless it is postmenstrual, also give --age-unit.")
+                    f"{KIND_REMEDY}" + ("" if column.unit else " Unless it is postmenstrual, also give --age-unit.")
                 )
         # Without a gestation to subtract, the two kinds are read alike. A whole negative number may be a code.
         if not gestation and (column.numbers[column.numbers < 0] % 1).any():

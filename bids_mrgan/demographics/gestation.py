@@ -15,6 +15,7 @@ _REMEDY = f" If this is not gestation at birth, name that column with --gestatio
 # Parts of names that may mean gestation: at any age, or in a study of infants.
 _LIKE_GESTATION = re.compile(r"\bgest|\b(e?ga|gab|pog|ssw)(\b|\d)|pregnan")
 _LIKE_BIRTH = re.compile(r"birth|born|deliver|term\b|prem|\b(weeks?|wks?)\b")
+_WEEKS_EARLY = re.compile(r"(?=.*\b(weeks|wks)\b).*\b(prem\w*|preterm|early)\b")
 # A parent's age and a newborn's measurements lie in the same range.
 _OTHER = re.compile(r"\b(m|mat|moms?|mums?|dads?|hc|ofc|cm|bmi)\b|mother|father|[mp]aternal|parent|head|circ|weight")
 
@@ -41,6 +42,12 @@ def refuse_unread_gestation(sheets: Sequence[Sheet], settings: Demographics, *, 
         taken = settings.age_column and sheet.table.find(settings.age_column)
         for name in sheet.table.columns:
             is_own_age = name == taken or is_age(name) or visit_of(name, settings.age_column) or is_at_scan(sheet, name)
+            if infant and _WEEKS_EARLY.search(words(name)) and not _may_be_gestation(sheet, name, infant):
+                raise DataError(
+                    f"{sheet.label} has a column {name!r}, which may be the weeks that birth was early. To correct "
+                    "ages for that, add a column gestational_age with 40 less those weeks. If not, give "
+                    f"--gestation-column {NO_COLUMN}."
+                )
             if not is_own_age and _may_be_gestation(sheet, name, infant):
                 raise DataError(
                     f"{sheet.label} has a column {name!r}, which may be gestation at birth. If it is, give "

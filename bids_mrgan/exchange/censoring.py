@@ -1,5 +1,7 @@
 """The frames to censor in a series that still holds them, as DCAN's and HBCD's do."""
 
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -28,32 +30,55 @@ def outliers_beside(series: Path) -> Path | None:
     return found[0] if found else None
 
 
-def read_kept(path: Path, fd_thresh: float, *, is_mask: bool = False) -> tuple[NDArray[np.bool_], float | None]:
-    """Which frames are kept, and the limit in mm if the file offered a choice.
+@dataclass(frozen=True)
+class Censoring:
+    """Which frames are `kept`. `limit` is in mm, if the file offered a choice.
+
+    `is_plain` says that only the table's column told what a 1 in the file means.
+    """
+
+    kept: NDArray[np.bool_]
+    limit: float | None = None
+    is_plain: bool = False
+
+
+def read_censoring(path: Path, fd_thresh: float, *, is_mask: bool = False) -> Censoring:
+    """Read the flags of one run.
 
     Parameters
     ----------
     path : Path
-        XCP-D's table, DCAN's masks, or text with a 0 or 1 for each frame.
+        XCP-D's table, DCAN's masks, or text with a 0 or 1 for each frame, which may have a heading.
     fd_thresh : float
         Chooses among DCAN's masks.
     is_mask : bool
         Whether a 1 in such text is a frame to keep, and not one to censor.
     """
     if path.suffix == ".mat":
-        return _dcan_mask(path, fd_thresh), fd_thresh
-    flags = [to_number(cell) for cell in read_text(path).split()]
-    if not set(flags) <= {0, 1}:
-        return read_outliers(path), None
-    ones = np.array(flags, dtype=bool)
-    # Tools disagree on what 1 means, and the wrong reading would correlate exactly the frames that moved.
-    if not is_mask and ones.sum() > len(ones) / 2:
+        return Censoring(_dcan_mask(path, fd_thresh), fd_thresh)
+    cells = read_text(path).split()
+    if not {"denoising", "framewise_displacement"}.isdisjoint(cells):
+        if is_mask:
+            raise DataError(f"{path} is headed as XCP-D's outliers, in which 1 is censored. List it under outliers.")
+        return Censoring(read_outliers(path))
+    flags = [to_number(cell) for cell in cells]
+    flags = flags[1:] if flags[:1] == [None] else flags
+    if not flags or not set(flags) <= {0, 1}:
         raise DataError(
-            f"{path} is given as outliers, but has a 1 for {ones.sum()} of its {len(ones)} frames. If 1 is a frame to "
-            "keep, as in AFNI's censor files, call the table's column temporal_mask. If so many are really censored, "
-            "start the file with the line framewise_displacement."
+            f"{path} must hold one 0 or 1 for each frame, and at most a one-word heading beside. Correct it."
         )
-    return ones == is_mask, None
+    return Censoring(np.array(flags) == is_mask, is_plain=True)
+
+
+def check_sense(runs: Sequence[Censoring], table: Path) -> None:
+    """Tools disagree on what a 1 means, and the wrong reading would correlate exactly the frames that moved."""
+    kept = np.concatenate([[], *(run.kept for run in runs if run.is_plain)])
+    if kept.sum() < len(kept) / 2:
+        raise DataError(
+            f"The files of 0 and 1 that {table} lists censor {1 - kept.mean():.0%} of all frames, so they may be the "
+            "other way round. Under outliers a 1 is censored. Under temporal_mask it is kept, as in AFNI's censor "
+            "files. If so many are really censored, give them as outliers with the heading framewise_displacement."
+        )
 
 
 def _dcan_mask(path: Path, fd_thresh: float) -> NDArray[np.bool_]:

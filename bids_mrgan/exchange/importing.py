@@ -28,7 +28,7 @@ from ..inputs.names import IMPORTED, UNKNOWN
 from ..progress import progress
 from ..wording import counted
 from . import meaning
-from .censoring import outliers_beside, read_kept
+from .censoring import Censoring, check_sense, outliers_beside, read_censoring
 from .formats import Array, read_array
 from .manifest import Entry, read_manifest
 
@@ -58,6 +58,7 @@ def import_study(table: Path, folder: Path, settings: ImportSettings) -> None:
         layout = _Layout(draft, settings)
         for entry in progress(entries, "Importing", unit="file"):
             layout.add(entry)
+        check_sense(layout.censored, table)
         assert layout.parcels
         write_parcels(draft, layout.parcels)
         write_text(draft / "participants.tsv", _as_tsv(demographics))
@@ -75,6 +76,7 @@ class _Layout:
         self.root, self.settings, self.counts = root, settings, Counter[str]()
         self.source = labels = settings.atlas_labels
         self.parcels: Parcels | None = read_labels(labels, label_from_name(labels)) if labels else None
+        self.censored: list[Censoring] = []
         self._first_of_scan: dict[str, tuple[Path, bool]] = {}
         self._first_of_format: dict[str, tuple[Path, bool]] = {}
 
@@ -125,7 +127,10 @@ class _Layout:
         path, sidecar = entry.temporal_mask or entry.outliers or outliers_beside(entry.path), dict[str, Any]()
         kept = np.ones(len(values), dtype=bool)
         if path and self.settings.fd_thresh:
-            kept, limit = read_kept(path, self.settings.fd_thresh, is_mask=bool(entry.temporal_mask))
+            self.censored.append(
+                flags := read_censoring(path, self.settings.fd_thresh, is_mask=bool(entry.temporal_mask))
+            )
+            kept, limit = flags.kept, flags.limit
             if len(values) not in (len(kept), kept.sum()):
                 raise DataError(
                     f"{entry.path} has {len(values)} frames, but {path} lists {len(kept)} and keeps {kept.sum()}. "

@@ -1,7 +1,8 @@
 """The table that lists the files to import: a row for each run."""
 
+import os
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -76,9 +77,21 @@ def read_manifest(path: Path) -> tuple[list[Entry], dict[str, list[str]]]:
         if key in labels and key != "run"
     }
     taken = set(own.values())
+    _refuse_unread_files(table, taken)
     if len({entry.scan for entry in entries}) < len(entries):
         taken.add(table.find(*_MEAN_FD) or "")  # a scan would have several; each run's sidecar has its own
     return entries, demographics | {name: cells for name, cells in table.columns.items() if name not in taken}
+
+
+def _refuse_unread_files(table: Table, read: Collection[str]) -> None:
+    """Such a column may be the frames to censor, under a name that is not known."""
+    for name, cells in table.columns.items():
+        first = table.path.parent / next(filter(cell_value, cells), "").replace("\\", "/")
+        if name not in read and os.path.isfile(first):  # noqa: PTH113 (it may be too long)
+            raise DataError(
+                f"The column {name} of {table.path} names files, which would not be read. If they mark frames, call it "
+                "outliers (1 is censored) or temporal_mask (1 is kept). If not, remove it."
+            )
 
 
 def _tr_column(table: Table) -> dict[str, str]:

@@ -119,7 +119,7 @@ def parcels_of(array: Array, label: str) -> Parcels:
 
 def in_parcel_order(array: Array, parcels: Parcels, source: Path) -> NDArray[np.float64]:
     """The values with a column for each of `parcels`, which are those of `source`; for a matrix, a row too."""
-    columns = _named_columns(array, parcels, source) or _numbered_columns(array, parcels)
+    columns = _named_columns(array, parcels, source) or _numbered_columns(array, parcels, source)
     if columns is None:
         raise DataError(
             f"{array.path} is {array.size}, which does not fit the {len(parcels)} parcels of {source}. Every file "
@@ -152,7 +152,7 @@ def _named_columns(array: Array, parcels: Parcels, source: Path) -> list[int] | 
     )
 
 
-def _numbered_columns(array: Array, parcels: Parcels) -> list[int] | None:
+def _numbered_columns(array: Array, parcels: Parcels, source: Path) -> list[int] | None:
     """By the atlas's values if the header has them, or else in order. None if the size is wrong."""
     count = array.values.shape[1]
     numbers = [int(match[1]) for match in map(_NUMBER.fullmatch, array.header) if match]
@@ -161,7 +161,14 @@ def _numbered_columns(array: Array, parcels: Parcels) -> list[int] | None:
     if numbers and set(numbers) <= set(parcels.indices) and (count == len(parcels) or not counts_up):
         where = {number: column for column, number in enumerate(numbers)}
         return [where.get(index, -1) for index in parcels.indices] if len(where) == count else None
-    return list(range(count)) if count == len(parcels) and (counts_up or parcels.label == UNNAMED) else None
+    if count != len(parcels) or not (counts_up or parcels.label == UNNAMED):
+        return None
+    if list(parcels.indices) != sorted(parcels.indices):
+        raise DataError(
+            f"{array.path} does not name its parcels, and the rows of {source} are not in order of index, so its "
+            "columns could follow either. If they follow the index, sort that table by it. If not, renumber its rows."
+        )
+    return list(range(count))
 
 
 def _plain(name: str) -> str:

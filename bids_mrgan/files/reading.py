@@ -40,14 +40,20 @@ def read_text(path: Path) -> str:
     from bs4 import UnicodeDammit
 
     with reading(path):
-        text = UnicodeDammit(path.read_bytes(), user_encodings=["utf-8", "windows-1252"]).unicode_markup
+        text = UnicodeDammit(path.read_bytes() or b"\n", user_encodings=["utf-8", "windows-1252"]).unicode_markup
     return io.StringIO(text, newline=None).read()
 
 
 def read_json(path: Path) -> dict[str, Any]:
     """Read a file that holds one JSON object."""
     with reading(path):
-        content = json.loads(path.read_bytes())
+        try:
+            content = json.loads(path.read_bytes())
+        except json.JSONDecodeError as error:
+            raise DataError(
+                f"{path} is not valid JSON ({error}). If you typed it, look there for a comment or a stray comma. "
+                "Otherwise it is cut short or damaged: copy or make it again."
+            ) from error
     if not isinstance(content, dict):
         raise DataError(f'{path} must hold one JSON object, such as {{"key": "value"}}.')
     return content

@@ -190,8 +190,8 @@ def choose_reference(data: TrainingData, names: list[str], sizes: np.ndarray) ->
 
     def measured(site: int) -> str:
         return (
-            f"{names[site]} has {sizes[site]} participants, {signal[site]:.2f} times the other sites' signal and "
-            f"{noise[site]:.2f} times their noise"
+            f"{names[site]} has {sizes[site]} participants to fit on, {signal[site]:.2f} times the other sites' "
+            f"signal and {noise[site]:.2f} times their noise"
         )
 
     if chosen == largest:

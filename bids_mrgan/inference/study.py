@@ -105,7 +105,7 @@ def sample_study(group: GroupOutput, question: Question) -> StudySample:
     sample = Sample.of(effect, table, sites, clusters, _dof(group.table))
     sources = list(_sources(group, question.method, effect))
     _note_sample(table, sample, notes)
-    _note_protection(group, sources[0], effect, notes)
+    _note_protection(group, sources[0], table, effect, notes)
     return StudySample(group, scans, columns, sample, sources, notes)
 
 
@@ -196,13 +196,15 @@ def _note_sample(table: pd.DataFrame, sample: Sample, notes: Notes) -> None:
         notes.inform(f"Mean FD is missing for {counted(lacking[MOTION], 'scan')}, so the site's median is used.")
 
 
-def _note_protection(group: GroupOutput, source: Source, effect: Effect, notes: Notes) -> None:
+def _note_protection(group: GroupOutput, source: Source, table: pd.DataFrame, effect: Effect, notes: Notes) -> None:
+    # After --fit-on, the scans that a harmonizer learnt from may all be of one group.
+    varies = effect.column and table[effect.column][group.table["fit"]].nunique() > 1
     if source.is_blinded:
         notes.inform(
             f"The {source.label} matrices on disk have read each scan's {effect.name}, which would inflate its test. "
             f"So the same model was applied again without telling it the {effect.name}."
         )
-    elif source.method != RAW and effect.column and not columns_for(effect.column, group.covariates):
+    elif source.method != RAW and varies and not columns_for(str(effect.column), group.covariates):
         notes.inform(
             f"The group level did not protect {effect.column}. The test keeps its error rate, since it compares scans "
             f"within sites. But if {effect.column} is unbalanced across sites, {source.label} may have shrunk its "

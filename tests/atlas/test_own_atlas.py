@@ -95,3 +95,12 @@ def test_centres_may_have_decimal_commas(tmp_path):
     rows = [f"{n};P{n};-12,345;{n},5;7" for n in (1, 2, 3)]
     (tmp_path / "labels.csv").write_text("\n".join(["index;name;x;y;z", *rows]))
     assert read_labels(tmp_path / "labels.csv", "A").centroids[1] == (-12.345, 2.5, 7)
+
+
+@pytest.mark.parametrize("heading", ["Yeo7_network", "Networks"])
+def test_the_one_column_of_networks_is_found_and_two_are_asked_about(tmp_path, heading):
+    (path := tmp_path / "parcels.csv").write_text(f"index,name,{heading}\n1,a,Vis\n2,b,Vis\n3,c,Default")
+    assert read_labels(path, "A").networks == ("Vis", "Vis", "Default")
+    path.write_text(f"index,name,{heading},network17\n1,a,Vis,A\n2,b,Vis,B\n3,c,Default,C")
+    with pytest.raises(DataError, match=f"{heading} or network17"):
+        read_labels(path, "A")

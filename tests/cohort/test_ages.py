@@ -131,6 +131,7 @@ def test_every_way_to_give_an_infants_age_gives_the_same_months(tmp_path, cells,
         ({"age_months": [4, 19], "ga": [39, 0]}, {}, "line 3: ga is 0 weeks.*--gestation-column"),
         ({"age_months": [4, 19], "Born at": ["30+2", 40]}, {}, "--gestation-column 'Born at'"),
         ({"age_years": [6, 9], "pregnancy_length": [210, 280]}, {}, "--gestation-column pregnancy_length"),
+        ({"age_months": [4, 19], "weeks_premature": [0, 12]}, {}, "weeks_premature.*gestational_age with 40 less"),
         ({"age_months": [4, 19]}, {"gestation_column": "ga"}, "no column 'ga'"),
         ({"age": [1, 6, 9]}, {"infant": True}, "infant pipeline must.*--age-unit"),
     ],
@@ -183,3 +184,28 @@ def test_a_job_for_one_participant_reads_a_column_as_the_group_level_does(tmp_pa
         write(tmp_path, {f"sub-{n}/sub-{n}_sessions.tsv": text for n, text in rows.items()})
         alone = [scan_ages([ScanId(n, "1", "rest")], tmp_path, Demographics())[0] for n in "12"]
         assert alone == pytest.approx([9 / 12, 19 / 12], abs=0.02)
+
+
+@pytest.mark.parametrize(
+    "prose",
+    [
+        "Chronological age. Corrected age can be derived from ga",
+        "Age in weeks (subtract weeks premature to get corrected age)",
+        "Age at the scan; see gestational_age for prematurity",
+    ],
+)
+def test_a_description_that_mentions_another_age_does_not_decide_the_kind(tmp_path, prose):
+    table = {"age_weeks": SINCE_BIRTH, "ga": BORN}, {"age_weeks": {"Description": prose}}
+    with pytest.raises(DataError, match=r"description of age_weeks.*--age-kind"):
+        read_columns(tmp_path, *table)
+    assert weeks(read_columns(tmp_path, *table, age_kind="birth")[0]) == pytest.approx(SCANNED)
+
+
+@pytest.mark.parametrize(
+    ("heading", "visits"),
+    [("age_V1|age_V2", "V1 V2"), ("Age T1 (months)|Age T2 (months)", "T1 T2"), ("age_pre|post_age", "pre post")],
+)
+def test_a_column_for_each_visit_is_matched_by_its_session_label(tmp_path, heading, visits):
+    write(tmp_path, {"participants.tsv": f"participant_id|{heading}\n1|6|18"})
+    table, _ = read(tmp_path, [f"sub-1_ses-{visit}" for visit in visits.split()], age_unit="months")
+    assert table.age.tolist() == pytest.approx([0.5, 1.5])

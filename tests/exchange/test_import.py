@@ -270,7 +270,7 @@ def test_frames_that_the_pipeline_flagged_are_censored(study, pipeline):
     [
         ("outliers", 0, {"fmt": "%d"}),
         ("temporal_mask", 1, {"fmt": "%d"}),
-        ("tmask", 1, {}),
+        ("tmask", 1, {"header": '"x"', "comments": ""}),
         ("censor", 0, {"fmt": "%d", "header": "framewise_displacement", "comments": ""}),
     ],
 )
@@ -283,9 +283,23 @@ def test_flags_are_read_the_way_round_that_their_column_says(study, column, keep
     np.testing.assert_allclose(study.imported(), Z, atol=1e-5)
 
 
-def test_a_mask_of_frames_to_keep_does_not_pass_for_outliers(study):
-    np.savetxt(study.folder / "censor.1D", np.arange(70) % 5 > 0, fmt="%d")
-    assert "temporal_mask" in study.refuses(study.save(SERIES), outliers="censor.1D")
+@pytest.mark.parametrize(
+    ("column", "keeps", "heading", "message"),
+    [
+        ("outliers", 1, "", "censor 80% of all frames"),
+        ("tmask", 0, "", "censor 80% of all frames"),
+        ("tmask", 1, "framewise_displacement", "List it under outliers"),
+        ("outliers_file", 0, "", "names files, which would not be read"),
+    ],
+)
+def test_flags_are_never_read_the_wrong_way_round_or_passed_over(study, column, keeps, heading, message):
+    np.savetxt(study.folder / "flags.1D", (np.arange(70) % 5 > 0) == keeps, fmt="%d", header=heading, comments="")
+    assert message in study.refuses(study.save(SERIES), **{column: "flags.1D"})
+
+
+def test_unnamed_columns_are_not_matched_to_a_table_that_was_sorted_by_name(study):
+    pd.read_csv(study.labels).sort_values("name").to_csv(study.labels, index=False)
+    assert "not in order of index" in study.refuses(study.save(SERIES))
 
 
 @pytest.mark.parametrize(

@@ -13,6 +13,7 @@ from studies import SmallStudy, contents, read_tsv
 from bids_mrgan import load_charts, load_matrices
 from bids_mrgan.analysis.centiles import held_out_gap
 from bids_mrgan.analysis.networks import Networks
+from bids_mrgan.cohort.output import load_group
 from bids_mrgan.reports.subject.chart import chart_section
 from bids_mrgan.reports.subject.page import Sources
 from bids_mrgan.simulate.cohort import simulate_cohort
@@ -189,6 +190,7 @@ def test_a_new_site_alone_is_calibrated_and_judged_on_its_held_out_people(larger
     gaps = study.table("site_gaps").query("site == 'Birch'").set_index("method")
     assert gaps.gap["raw"] > max(gaps.chance["raw"], 2 * gaps.gap["combat"])
     assert "Birch" in set(study.table("calibration").group)
+    assert list(load_group(study.out).covariates) == list(load_group(first.out).covariates) == ["age", "sex"]
 
 
 def test_a_gap_is_told_from_chance():

@@ -180,6 +180,9 @@ def test_traits_that_datasets_spell_differently_are_refused_until_they_are_trans
     for options in (["--covariates", "diagnosis"], ["--fit-on", "diagnosis=control"]):
         assert "diagnosis_column" in plan("sex_values", "0=M;1=F", *options, code=65)
         assert "ASD, HC at Elm" in plan("sex_values,diagnosis_column", "0=M;1=F,dx", *options, code=65)
+    heading, named = "sex_values,diagnosis_column,diagnosis_values", ("--covariates", "diagnosis")
+    assert "add ASD=ASD there" in plan(heading, "0=M;1=F,dx,HC=control", *named, code=65)
+    assert "Only Elm has diagnosis = patinet" in plan(heading, "0=M;1=F,dx,HC=control;ASD=patinet", *named)
     text = plan(
         "Sex Values,Diagnosis column,diagnosis_values",
         "0=M;1=F,dx,hc = control; ASD = patient",

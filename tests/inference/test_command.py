@@ -137,7 +137,9 @@ def test_the_planted_growth_is_found_and_curves_are_drawn(study, monkeypatch):
 def test_a_result_is_kept_until_its_question_or_its_study_changes(study, monkeypatch):
     stats(study, "--effect", "age:sex")
     first, written = contents(study.out / "stats"), study.written()
-    assert "age:sex.html" in first and "Report: " in stats(study, "--effect", "age:sex") and study.written() == written
+    assert (
+        "age-by-sex.html" in first and "Report: " in stats(study, "--effect", "age:sex") and study.written() == written
+    )
     assert "Set aside 1 earlier result" in stats(study, "--effect", "age:sex", "--unweighted")
     assert "Brought back" in stats(study, "--effect", "age:sex") and contents(study.out / "stats") == first
     skip_group_report(monkeypatch)

@@ -18,7 +18,7 @@ def add_parser(subparsers: Any) -> None:
         metavar="TABLE",
         type=absolute_path,
         help="a row for each file: participant_id, path, and optionally session_id, task, run, tr, frames, kind "
-        "(series, r or z), variable and outliers; other columns become the demographics",
+        "(series, r or z), variable, outliers and temporal_mask; other columns become the demographics",
     )
     add("folder", metavar="DIR", type=absolute_path, help="where the dataset goes: a new folder, or an earlier import")
     add(

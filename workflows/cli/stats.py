@@ -82,12 +82,12 @@ def add_parser(subparsers: Any) -> None:
 
 def _name(text: str) -> str:
     if text != _file_name(text):
-        raise argparse.ArgumentTypeError(f"must be up to 60 letters, digits and + . : _ -, without .html, not {text!r}")
+        raise argparse.ArgumentTypeError(f"must be up to 60 letters, digits and + . _ -, without .html, not {text!r}")
     return text
 
 
 def _file_name(text: str) -> str:
-    return re.sub(r"^\W|^$|[^\w+.:-]|\.(?=html$)", "_", text[:60])
+    return re.sub(r"^\W|^$|[^\w+.-]|\.(?=html$)", "_", text.replace(":", "-by-")[:60])  # Windows forbids a colon
 
 
 def run(args: argparse.Namespace) -> None:

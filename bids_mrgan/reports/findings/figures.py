@@ -23,7 +23,7 @@ from ..ages import age_unit, in_unit
 from ..colors import BLUE, GREY, INK, PALETTE
 from ..cortex import Brain
 from ..style import DIVERGING, age_axis, new_figure
-from .text import Units, p_text
+from .text import Units, heterogeneous_pairs, p_text
 
 Compared = Mapping[str, Findings]
 _SHOWN_PAIRS = 3
@@ -127,9 +127,10 @@ def parcels_figure(compared: Compared, brain: Brain, units: Units) -> Figure | N
 
 
 def forest_figure(compared: Compared, units: Units, *, without: bool) -> Figure | None:
-    """For the strongest network pairs, each site's own estimate or, `without`, that of all the others."""
+    """For the strongest network pairs and the most heterogeneous, each site's estimate or, `without`, the others'."""
     main = next(iter(compared.values()))
-    sites, pairs, ending = main.sites["site"].unique().tolist(), strongest_pairs(main), "_without" * without
+    sites, ending = main.sites["site"].unique().tolist(), "_without" * without
+    pairs = list(dict.fromkeys([*strongest_pairs(main), *heterogeneous_pairs(main)[:1]]))
     if len(sites) < 2 or not pairs:
         return None
     figure, names = new_figure(1.6 + 0.24 * len(sites), 2 + 3 * len(pairs)), ["estimate", "lower", "upper"]

@@ -151,13 +151,19 @@ def _verdict(balance: Balance, effect: Effect) -> str:
     return f"{'differs' if balance.p <= ALPHA else 'does not clearly differ'} {how} (p = {p_text(balance.p)})"
 
 
+def heterogeneous_pairs(found: Findings) -> list[str]:
+    """Of the network pairs with an effect, those in which it differs between sites, the clearest first."""
+    pairs = found.networks[found.networks["p_fwe"] <= ALPHA].sort_values("p_sites")
+    return pairs["network_pair"][pairs["p_sites"] <= ALPHA / max(len(pairs), 1)].tolist()
+
+
 def caveats(found: Findings) -> Iterator[str]:
     """What weakens the findings: untested edges, and network pairs that depend on the site."""
     if untested := int(found.edges["p"].isna().sum()):
         yield f"Not tested, for being constant or present in too few people: {counted(untested, 'edge')}."
     pairs = found.networks[found.networks["p_fwe"] <= ALPHA]
-    if len(uneven := pairs["network_pair"][pairs["p_sites"] <= ALPHA / max(len(pairs), 1)]):
-        yield f"The effect differs between sites in {some(uneven)}."
+    if differing := heterogeneous_pairs(found):
+        yield f"The effect differs between sites in {some(differing)}."
     without = found.sites[found.sites["network_pair"].isin(pairs["network_pair"])]
     if found.sites["site"].nunique() > 1 and len(fragile := without[~(without["p_without"] <= ALPHA)]):
         cases = (f"{row.network_pair} without {row.site}" for row in fragile.itertuples())

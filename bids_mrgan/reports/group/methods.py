@@ -65,13 +65,15 @@ def _joined(names: Iterable[str]) -> str:
 def _study(results: Results) -> str:
     table = results.table
     unit = age_unit(table["age"].max(), table["age"].median(), neonatal=results.study.neonatal)
-    ages = in_unit(table["age"], unit)
+    ages, at_term = in_unit(table["age"], unit), int((~table["age_corrected"]).sum())
     return (
         f"Functional connectivity was analysed with bids_mrgan {__version__}, which runs on Nipype (Gorgolewski et "
         f"al., 2011), in {counted(len(table), 'scan')} from {counted(table['subject'].nunique(), 'participant')} aged "
         f"{ages.min():.1f} to {ages.max():.1f} {unit} at {counted(len(results.sites), 'site')}."
         + " Age was corrected for gestation, and counts from the due date at 40 weeks."
         * (results.study.uses_gestation and not results.study.neonatal)
+        + f" Gestation was not given for {counted(at_term, 'scan')}, for which birth was taken to be at term."
+        * (0 < at_term < len(table))
     )
 
 

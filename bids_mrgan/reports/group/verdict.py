@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ...analysis.results import Results
-from ...analysis.warnings import effect_of, gap_states, losses, new_site_gaps, why_unmeasured
+from ...analysis.warnings import GAP_LEFT, effect_of, gap_states, losses, new_site_gaps, why_unmeasured
 from ...wording import counted, some
 
 EDGES, WHOLE = "site_effect", "site_effect_whole_matrix"
@@ -56,6 +56,10 @@ def _of_new_sites(results: Results) -> Verdict:
         return Verdict(f"Harmonization left most of the site effect at {some(states)}", "warning", answers)
     if all(gap <= chance for gap, chance in before.values()):
         return Verdict(f"There was no clear site effect to remove at {some(after)}", "", answers)
+    if unsure := [site for site, (gap, chance) in before.items() if gap > chance and after[site][0] > GAP_LEFT * gap]:
+        return Verdict(
+            f"No clear site effect is left at {some(unsure)}, but it did not clearly fall", "warning", answers
+        )
     return Verdict(f"Harmonization worked: little or no site effect is left at {some(after)}", "done", answers)
 
 
