@@ -1,4 +1,5 @@
 import shutil
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -10,6 +11,7 @@ from bids_mrgan.cohort.folds import NEVER, choose_folds
 from bids_mrgan.cohort.output import load_group
 from bids_mrgan.cohort.settings import Training
 from bids_mrgan.demographics.notes import Notes
+from bids_mrgan.reports.group.verdict import verdict
 from bids_mrgan.simulate.cohort import simulate_cohort
 
 
@@ -154,3 +156,17 @@ def test_the_verdict_blames_ages_when_the_sites_overlap_in_one_scan(study):
     text = study.group("--age-unit", "years")
     assert "not checked, because the sites&#39; ages overlap too little" in (study.out / "group.html").read_text()
     assert "do not overlap" in text and "too few participants" not in text.lower()
+
+
+def test_the_methods_say_how_many_ages_could_not_be_corrected(study):
+    study.change_table(lambda table: table.assign(gestational_age=np.where(table.site == "Alder", 38, np.nan)))
+    study.group("--method", "none")
+    others = (study.table("scans").site != "Alder").sum()
+    assert f"Gestation was not given for {others} scans" in (study.out / "group.html").read_text()
+
+
+@pytest.mark.parametrize(("after", "tone"), [(0.005, "done"), (0.0139, "warning"), (0.015, "warning")])
+def test_a_new_sites_correction_is_a_success_only_if_its_gap_fell(after, tone):
+    gaps = {"Elm": {"raw": [0.016, 0.014], "combat": [after, 0.014]}}
+    study = SimpleNamespace(methods=["combat"], reference_site="Alder")
+    assert verdict(SimpleNamespace(metrics={}, new_site_gaps=gaps, main_method="combat", study=study)).tone == tone
