@@ -11,7 +11,7 @@ from ..demographics.cells import to_number
 from ..errors import DataError
 from ..files.reading import read_text, reading
 from ..inputs.names import BidsFile
-from ..inputs.series import read_outliers
+from ..inputs.series import OUTLIER_COLUMNS, read_outliers
 from .formats import read_matlab
 
 _ENDINGS = ("outliers.tsv", "desc-filtered_motion_mask.mat")
@@ -56,12 +56,12 @@ def read_censoring(path: Path, fd_thresh: float, *, is_mask: bool = False) -> Ce
     """
     if path.suffix == ".mat":
         return Censoring(_dcan_mask(path, fd_thresh), fd_thresh)
-    cells = read_text(path).split()
-    if not {"denoising", "framewise_displacement"}.isdisjoint(cells):
+    text = read_text(path)
+    if any(name in text for name in OUTLIER_COLUMNS):
         if is_mask:
             raise DataError(f"{path} is headed as XCP-D's outliers, in which 1 is censored. List it under outliers.")
         return Censoring(read_outliers(path))
-    flags = [to_number(cell) for cell in cells]
+    flags = [to_number(cell) for cell in text.split()]
     flags = flags[1:] if flags[:1] == [None] else flags
     if not flags or not set(flags) <= {0, 1}:
         raise DataError(
@@ -70,7 +70,7 @@ def read_censoring(path: Path, fd_thresh: float, *, is_mask: bool = False) -> Ce
     return Censoring(np.array(flags) == is_mask, is_plain=True)
 
 
-def check_sense(runs: Sequence[Censoring], table: Path) -> None:
+def check_polarity(runs: Sequence[Censoring], table: Path) -> None:
     """Tools disagree on what a 1 means, and the wrong reading would correlate exactly the frames that moved."""
     kept = np.concatenate([[], *(run.kept for run in runs if run.is_plain)])
     if kept.sum() < len(kept) / 2:

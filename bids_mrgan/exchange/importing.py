@@ -28,7 +28,7 @@ from ..inputs.names import IMPORTED, UNKNOWN
 from ..progress import progress
 from ..wording import counted
 from . import meaning
-from .censoring import Censoring, check_sense, outliers_beside, read_censoring
+from .censoring import Censoring, check_polarity, outliers_beside, read_censoring
 from .formats import Array, read_array
 from .manifest import Entry, read_manifest
 
@@ -58,7 +58,7 @@ def import_study(table: Path, folder: Path, settings: ImportSettings) -> None:
         layout = _Layout(draft, settings)
         for entry in progress(entries, "Importing", unit="file"):
             layout.add(entry)
-        check_sense(layout.censored, table)
+        check_polarity(layout.censored, table)
         assert layout.parcels
         write_parcels(draft, layout.parcels)
         write_text(draft / "participants.tsv", _as_tsv(demographics))
@@ -127,9 +127,8 @@ class _Layout:
         path, sidecar = entry.temporal_mask or entry.outliers or outliers_beside(entry.path), dict[str, Any]()
         kept = np.ones(len(values), dtype=bool)
         if path and self.settings.fd_thresh:
-            self.censored.append(
-                flags := read_censoring(path, self.settings.fd_thresh, is_mask=bool(entry.temporal_mask))
-            )
+            flags = read_censoring(path, self.settings.fd_thresh, is_mask=bool(entry.temporal_mask))
+            self.censored.append(flags)
             kept, limit = flags.kept, flags.limit
             if len(values) not in (len(kept), kept.sum()):
                 raise DataError(

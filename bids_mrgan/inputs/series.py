@@ -18,6 +18,7 @@ from ..files.reading import read_json
 from .names import IMPORT_THEM, UNKNOWN, Run
 
 _ROUNDING = 1e-9  # what averaging leaves of the differences between equal values, against the largest signal
+OUTLIER_COLUMNS = ("denoising", "framewise_displacement")  # XCP-D's; from 26.2, the first joins every rule
 
 
 @dataclass(frozen=True)
@@ -142,7 +143,7 @@ def _regressors_and_threshold(run: Run) -> tuple[list[str] | None, float | None]
 
 def read_outliers(path: Path) -> NDArray[np.bool_]:
     """Which frames XCP-D's table of outliers keeps."""
-    flags = _column(path, "denoising", "framewise_displacement")  # from 26.2, the first joins every rule
+    flags = _column(path, *OUTLIER_COLUMNS)
     if flags is None or not np.isin(flags, (0, 1)).all():
         raise DataError(f"{path} needs a column denoising or framewise_displacement: 1 if censored, else 0.")
     return flags == 0

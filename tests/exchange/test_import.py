@@ -283,12 +283,22 @@ def test_flags_are_read_the_way_round_that_their_column_says(study, column, keep
     np.testing.assert_allclose(study.imported(), Z, atol=1e-5)
 
 
+def test_a_table_of_outliers_may_be_saved_with_commas(study):
+    moved = np.arange(80) % 8 == 3
+    values = np.tile(np.arange(50.0, 56), (80, 1))
+    values[~moved] = SERIES
+    pd.DataFrame({"dvars": 0, "denoising": moved * 1}).to_csv(study.folder / "flags.csv", index=False)
+    study.imports(study.save(values), outliers="flags.csv")
+    np.testing.assert_allclose(study.imported(), Z, atol=1e-5)
+
+
 @pytest.mark.parametrize(
     ("column", "keeps", "heading", "message"),
     [
         ("outliers", 1, "", "censor 80% of all frames"),
         ("tmask", 0, "", "censor 80% of all frames"),
         ("tmask", 1, "framewise_displacement", "List it under outliers"),
+        ("tmask", 1, '"framewise_displacement"', "List it under outliers"),
         ("outliers_file", 0, "", "names files, which would not be read"),
     ],
 )
