@@ -119,8 +119,8 @@ def check_parcels(path: Path, indices: Sequence[int], names: Sequence[str]) -> N
 
 def _networks(table: Table) -> tuple[str, ...] | None:
     # XCP-D's 4S tables give the subcortex no network, but name the atlas that each of its parcels is from.
-    columns = [table.find("network") or table.find("network_label") or _only_network_column(table)]
-    columns += [] if table.find("network") else [table.find("atlas_name")]
+    own = table.find("network")
+    columns = [own] if own else [table.find("network_label") or _only_network_column(table), table.find("atlas_name")]
     rows = zip(*(table.columns[column] for column in columns if column), strict=True)
     cells = [next((cell for cell in row if cell.lower() not in _EMPTY), "") for row in rows]
     if not any(cells):

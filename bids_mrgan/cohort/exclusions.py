@@ -179,9 +179,8 @@ def _table_entries(table: Table, sessions: set[str]) -> Iterator[_Entry]:
 def _refuse_unread_visits(columns: dict[str, set[str | None]], sessions: set[str], path: Path) -> None:
     """Unread, a column that holds only the study's `sessions` would cost each participant all their visits."""
     for name, values in columns.items():
-        if set() < {label_key(value, "ses") for value in values if value} <= sessions and not _REMARKS.search(
-            words(name)
-        ):
+        labels = {label_key(value, "ses") for value in values if value}
+        if labels and labels <= sessions and not _REMARKS.search(words(name)):
             raise DataError(
                 f"{path} has a column {name}, whose values are visits of the study. To exclude only those visits, call "
                 "it session_id. To exclude every visit of each participant, remove it."

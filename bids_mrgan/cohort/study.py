@@ -207,6 +207,12 @@ def _named(settings: GroupSettings) -> list[str]:
     return [name for name in dict.fromkeys(names) if name_key(name) != "age"]
 
 
+def _required(settings: GroupSettings, model: Harmonizer | None) -> list[str]:
+    """The covariates that every scan must have: those named, and those that a stored model reads."""
+    stored = wanted_by(model, learning=settings.add_sites).traits if model else ()
+    return list(dict.fromkeys([*_named(settings), *stored]))
+
+
 def _unnamed(settings: GroupSettings, traits: pd.DataFrame) -> list[str]:
     """What is protected where it can be, without being asked for by name."""
     names = [settings.demographics.state_column, "task", SEX if settings.demographics.covariates is None else None]
@@ -235,7 +241,7 @@ def _choose_scans(
     drop_odd_processing(scans, set(scans.table["site"].dropna()) - set(known), notes)
     if settings.adjust_motion:
         require_motion(scans, "--adjust-motion")
-    for name in (*_named(settings), *(wanted_by(model, learning=settings.add_sites).traits if model else ())):
+    for name in _required(settings, model):
         drop_unknown(scans, scans.traits[name], name, notes)
     if not scans.used.any():
         reasons = some(f"{reason} ({count})" for reason, count in scans.table["reason"].value_counts().items())
@@ -322,12 +328,11 @@ def _protect(
 ) -> tuple[Coding, bool]:
     """The covariates, and whether a model can be fitted with them. That it cannot is an error if one was asked for."""
     fit, reference = table["fit"].to_numpy(), settings.training.reference_site
-    named = dict.fromkeys([*_named(settings), *(wanted_by(model, learning=settings.add_sites).traits if model else ())])
-    coding = named_coding(traits, list(named), coded, fit, notes)
-    unnamed = [name for name in _unnamed(settings, traits) if name not in named]
-    if (
-        table["site"].nunique() < 2
-    ):  # nothing is fitted, but a later test adjusts for the same covariates as with several
+    required = _required(settings, model)
+    coding = named_coding(traits, required, coded, fit, notes)
+    unnamed = [name for name in _unnamed(settings, traits) if name not in required]
+    if table["site"].nunique() < 2:
+        # Nothing is fitted, but a later test adjusts for the same covariates as with several sites.
         return add_where_separable(coding, table[fit], traits[fit], unnamed, reference, Notes()), False
     try:
         for name in {*coding.levels, *unnamed} - {"task"}:
